@@ -1,7 +1,11 @@
 """Carries a job's output from a pipe to the spool, in whole lines.
 
-The caller waits until the pipe is readable, and calls `pump`. After a read the pipe rests, that is, it is not
-read for a moment, so that small writes are gathered. The job waits for us only if it fills the pipe.
+The agent's loops, such as that in `agent/monitor/command.py`, use an `OutputPipe` in three steps:
+
+1. They wait until the pipe is readable, and call `pump`, which passes on the whole lines.
+2. They let the pipe rest, that is, leave it unread until `rests_until`, so that small writes are gathered.
+   The job goes on meanwhile, unless it fills the pipe.
+3. At the end they call `drain`, which also passes on a last line that has no newline.
 """
 
 import fcntl
@@ -15,14 +19,15 @@ _PIPE_BYTES = 256 << 10
 # A line with no end yet is passed on all the same once it is this long, or this old.
 _MAX_PARTIAL_BYTES = 256 << 10
 _PARTIAL_PATIENCE_S = 5
-_DRAIN_READS = 256
+_MAX_DRAIN_READS = 256
 # Unbuffered output comes a word at a time, and each read becomes an entry of the spool. A short rest gathers
 # it. Without the rest, a job that prints 200 lines a second costs 40% more processor time in all.
 _REST_S = 0.01
-_LONE_LINE_AFTER_S = 3 * _REST_S  # After this much silence, a whole line is followed by no rest.
+# Whole lines that come after this much silence are not part of a burst, so the pipe takes no rest after them.
+_LONE_LINE_AFTER_S = 3 * _REST_S
 _FLOOD_BYTES = _PIPE_BYTES // 8  # A read of this size shows that the job prints very fast.
-# During a flood, the pipe takes one rest for each this many bytes that the spool holds, up to _MAX_RESTS. That
-# slows a job that prints faster than the service reads.
+# During a flood, the pipe takes one rest for each this many bytes of the spool that the service has not yet read,
+# up to _MAX_RESTS. That slows a job that prints faster than the service reads.
 _UNREAD_BYTES_PER_REST = 32 << 20
 _MAX_RESTS = 10
 
@@ -34,10 +39,10 @@ class OutputPipe:
         self._reporter = reporter
         self._reader, self.writer = os.pipe()
         os.set_blocking(self._reader, False)
-        with suppress(OSError, AttributeError):
+        with suppress(OSError, AttributeError):  # Only Linux can enlarge a pipe, and it may refuse.
             fcntl.fcntl(self._reader, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         self._partial = b""  # The last line, which has no end yet.
-        self._partial_since = 0.0
+        self._partial_since = 0.0  # When that line began. All times here are from `time.monotonic`.
         self.rests_until = 0.0
         self.heard_at = time.monotonic()  # When the job last printed.
 
@@ -52,22 +57,10 @@ class OutputPipe:
             data = b""
         now = time.monotonic()
         if data:
-            lines, newline, partial = (self._partial + data).rpartition(b"\n")
-            if newline or not self._partial:
-                self._partial_since = now
-            is_lone_line = not partial and now - self.heard_at > _LONE_LINE_AFTER_S
-            self._partial = partial
-            self.heard_at = now
-            self._reporter.output(lines + newline)
-            if len(data) >= _FLOOD_BYTES:
-                rests = min(self._reporter.spool_bytes // _UNREAD_BYTES_PER_REST, _MAX_RESTS)
-            else:
-                rests = 0 if is_lone_line else 1
-            self.rests_until = now + rests * _REST_S
-        if len(self._partial) > _MAX_PARTIAL_BYTES or (
-            self._partial and now - self._partial_since > _PARTIAL_PATIENCE_S
-        ):
-            # A progress bar is cut between two of its states.
+            self._pass_on_lines(data, now)
+        is_too_long = len(self._partial) > _MAX_PARTIAL_BYTES
+        if self._partial and (is_too_long or now - self._partial_since > _PARTIAL_PATIENCE_S):
+            # A progress bar redraws itself after each carriage return. Cutting there keeps its last drawing whole.
             end = self._partial.rfind(b"\r")
             self._end_line(end if end > 0 else len(self._partial))
         return bool(data)
@@ -75,7 +68,7 @@ class OutputPipe:
     def drain(self) -> None:
         """Pass on all that has come, even a line that has no end yet."""
         # Bounded, since a job that is still running may write as fast as we read.
-        for _ in range(_DRAIN_READS):
+        for _ in range(_MAX_DRAIN_READS):
             if not self.pump():
                 break
         self._end_line(len(self._partial))
@@ -83,6 +76,22 @@ class OutputPipe:
     def close(self) -> None:
         os.close(self._reader)
         os.close(self.writer)
+
+    def _pass_on_lines(self, data: bytes, now: float) -> None:
+        """Pass on the lines that `data` completes, keep what follows them, and set the length of the next rest."""
+        lines, newline, partial = (self._partial + data).rpartition(b"\n")
+        begins_a_line = newline or not self._partial
+        if begins_a_line:
+            self._partial_since = now
+        is_lone_line = not partial and now - self.heard_at > _LONE_LINE_AFTER_S
+        self._partial = partial
+        self.heard_at = now
+        self._reporter.output(lines + newline)
+        if len(data) >= _FLOOD_BYTES:
+            rests = min(self._reporter.spool_bytes // _UNREAD_BYTES_PER_REST, _MAX_RESTS)
+        else:
+            rests = 0 if is_lone_line else 1
+        self.rests_until = now + rests * _REST_S
 
     def _end_line(self, end: int) -> None:
         """Pass on the first `end` bytes of the unfinished line as a line of their own."""

@@ -26,12 +26,16 @@ _NAMES_SHOWN = 3
 
 
 class SharedFiles:
-    """The versions of the files that a job reads in place. There may be millions."""
+    """Notices changes to the user's files that a job reads in place.
+
+    `add` notes each file's version, a hash of its size and time, before the job starts. `describe_changes`
+    compares later. There may be millions of files, so they are kept in three parallel sequences.
+    """
 
     def __init__(self) -> None:
         self.paths: list[str] = []
         self._names: list[str] = []
-        self._versions = array("q")
+        self._versions = array("q")  # 64-bit integers.
 
     def add(self, path: str, status: os.stat_result, name: str | None = None) -> None:
         """Remember a file. `name` is what its user calls it, if that is not the path."""
@@ -41,7 +45,7 @@ class SharedFiles:
             self._versions.append(_version(status))
 
     def describe_changes(self, ignored_folders: Sequence[str]) -> str:
-        """Name the files that were written, replaced or removed since, or return an empty text."""
+        """Name the files that were written, replaced or removed since `add`, or return an empty text."""
         changed = [
             name
             for path, name, version in zip(self.paths, self._names, self._versions, strict=True)
@@ -57,6 +61,7 @@ def is_cheap_to_copy(paths: Sequence[str], size_bytes: int, target_folder: Path)
         return True
     if not 0 < len(paths) <= _CLONED_FILE_COUNT:
         return False
+    # If the first file can be cloned into the target, so can the others on the same file system.
     try:
         with open(paths[0], "rb") as original, tempfile.TemporaryFile(dir=target_folder) as clone:
             fcntl.ioctl(clone.fileno(), _FICLONE, original.fileno())
@@ -87,11 +92,15 @@ def files_below(folder: str, *, home: Path) -> Iterator[tuple[str, os.stat_resul
 
 
 def folder_holding(objects: Sequence[ListedFile], names: Sequence[str]) -> Path | None:
-    """Return a user's folder that has just these objects under these names, if any. Never write to it."""
+    """Return a user's folder that has just these objects under these names, if any. Never write to it.
+
+    There can be one only if the objects' bucket is linked to a folder, that is, serves the user's own files.
+    An object's `handle` is then its file's path. `names` are the objects' paths within the job's channel.
+    """
     paths = {name: stored.handle for stored, name in zip(objects, names, strict=True)}
     if not paths or any(stored.link != "folder" for stored in objects):
         return None
-    if not names[0]:
+    if not names[0]:  # The folder is worked out from the first name, so that must not be empty.
         return None
     # If the first object is /data/train/a/1.csv and is named a/1.csv, the folder can only be /data/train.
     folder = objects[0].handle.removesuffix(f"/{names[0].rstrip('/')}")
@@ -105,7 +114,8 @@ def folder_holding(objects: Sequence[ListedFile], names: Sequence[str]) -> Path 
 def copy_folder(source: Path, target: Path, *, home: Path, whole: bool = False) -> None:
     """Copy a folder, following links as an upload would.
 
-    trainshed's `home` is left out, since the copy may lie in it. With `whole`, a link to nothing is an error.
+    trainshed's `home` is left out, since the copy may lie in it. A link to nothing is left out too,
+    unless `whole` is set, which makes it an error.
     """
 
     def copy(file: str, to: str) -> None:
@@ -132,7 +142,7 @@ def copy_folder(source: Path, target: Path, *, home: Path, whole: bool = False) 
 def copy_mode_and_times(original: str, copy: Path | str) -> None:
     """Give the copy the original's mode and times. Caches such as Hugging Face's know a file by its time."""
     status = os.stat(original)
-    os.chmod(copy, status.st_mode & 0o777 | 0o600)
+    os.chmod(copy, status.st_mode & 0o777 | 0o600)  # The owner can always read and write the copy.
     os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 

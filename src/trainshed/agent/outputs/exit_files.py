@@ -13,7 +13,7 @@ from trainshed.system.files import is_real_folder
 from trainshed.system.workspace import Workspace
 
 _MAX_MESSAGE_BYTES = 1024
-_MAX_CHARACTER_BYTES = 4
+_MAX_CHARACTER_BYTES = 4  # In UTF-8.
 
 
 def read_failure_text(plan: HostPlan, workspace: Workspace) -> str | None:
@@ -29,12 +29,13 @@ def read_exit_message(plan: HostPlan, workspace: Workspace) -> str | None:
 
 
 def _read_start(workspace: Workspace, job_path: str | None, size: int) -> bytes:
-    """Return the first bytes of the file that the job knows as `job_path`, or none if there is no such file.
+    """Return the first bytes of the file that the job knows as `job_path`, or b"" if there is no such file.
 
     No link is followed, since the job could point one at a file that its sandbox hides from it.
     """
     if job_path is None:
         return b""
+    # `workspace.ml` is the job's /opt/ml. Links above it are not the job's, so only those are resolved.
     path = workspace.ml.resolve() / workspace.host_path(job_path).relative_to(workspace.ml)
     if not is_real_folder(path.parent) or os.path.islink(path) or not os.path.isfile(path):
         return b""

@@ -50,7 +50,8 @@ class BreakpointWatch:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._paused = threading.Event()
-        if job._connection.home is not None and _can_prompt():
+        is_local = job._connection.home is not None  # Only then can the sockets be reached.
+        if is_local and _can_prompt():
             # A thread, so that the log goes on printing while the user steps through the script.
             threading.Thread(target=self._serve, daemon=True).start()
 
@@ -62,7 +63,7 @@ class BreakpointWatch:
         while self._paused.wait():
             self._paused.clear()
             with suppress(TrainshedError):  # The job has ended meanwhile, which the log's reader reports.
-                _attach_to_each(self._job, None, sys.stderr)
+                _attach_to_each(self._job, host=None, stream=sys.stderr)
 
 
 def _can_prompt() -> bool:
@@ -83,8 +84,9 @@ def _attach_to_each(job: Job, host: str | None, stream: TextIO) -> bool:
             found = True
             if len(folders) > 1:
                 output.note(f"On {each_host}:")
-            if not _relay(debugger, stream):
-                return True
+            has_more_input = _relay(debugger, stream)
+            if not has_more_input:
+                return found
     return found
 
 
@@ -96,10 +98,10 @@ def _connections(folder: str) -> Iterator[socket.socket]:
             try:
                 if not stat.S_ISSOCK(os.lstat(f"{folder}/{name}").st_mode):
                     continue  # A link could lead to some other program's socket.
-                with short_path(folder, name) as path:
+                with short_path(folder, name) as path:  # A socket's path may have only about 100 bytes.
                     debugger.connect(path)
             except OSError:
-                continue  # Somebody else was quicker, or its process has died.
+                continue  # Somebody else has attached first, or the paused process has died.
             yield debugger
 
 

@@ -21,7 +21,7 @@ from trainshed.model.account import OWNER_NAME
 from trainshed.model.data.sizes import format_size
 from trainshed.protocol.job_summary import JobDetails, aws_spelling
 
-# Widths, in characters.
+# Widths on the terminal. A cell is the space of one character.
 BAR_CELLS = 20
 CURVE_CELLS = 32
 VALUE_CHARACTERS = 200
@@ -32,6 +32,7 @@ _TOOLKIT_HYPERPARAMETERS = frozenset(
 )
 _PHASE_COLOURS = {"pending": "yellow", "interrupted": "red", "stopping": "yellow"}
 _DAY_S = 86400
+_MIN_CORES_SHOWN = 0.05  # Less would be printed as 0.0.
 _POINTS_PER_CELL = 16  # The service thins each curve to about this many points for each cell.
 
 
@@ -65,7 +66,7 @@ def _page(job: JobDetails, model: str | None, curves: Sequence[dict[str, Any]]) 
         "Timeline": _timeline(job),
         "Metrics": _metrics([curve for curve in curves if curve["source"] != "resource"]),
         "Peaks": _peaks(job["usage"] or {}),
-        "Notices": [f"  - {_wrapped(one_line(notice), 4)}" for notice in job["notices"]],
+        "Notices": [f"  - {_wrapped(one_line(notice), column=4)}" for notice in job["notices"]],
         "Why it failed" if job["status"] == "failed" else "Why it stopped": [
             f"  {line}".rstrip() for line in explanation(job).splitlines()
         ],
@@ -131,10 +132,10 @@ def _shortened(value: str) -> str:
 
 def _metrics(curves: list[dict[str, Any]]) -> list[str]:
     """Return a row for each curve, with its latest value, its shape and its range."""
-    name_hosts = len({curve["host"] for curve in curves}) > 1
+    has_several_hosts = len({curve["host"] for curve in curves}) > 1
     rows = []
     for curve in curves:
-        host = curve["host"] if name_hosts else ""
+        host = curve["host"] if has_several_hosts else ""
         shape = span = ""
         if curve["count"] > 1:
             shape = click.style(_sparkline(curve), fg="cyan")
@@ -206,7 +207,7 @@ def _timeline(job: JobDetails) -> list[str]:
     start = steps[0]["started_at"]
     end = job["ended_at"] or job["now"]
     clock = "%H:%M:%S" if end - start < _DAY_S else "%m-%d %H:%M:%S"
-    colours = {**_PHASE_COLOURS, job["activity"]: "green"}
+    colours = {**_PHASE_COLOURS, job["activity"]: "green"}  # The phase in which its program runs.
     rows = []
     for step, following in itertools.zip_longest(steps, steps[1:]):
         duration = bar = ""
@@ -265,7 +266,7 @@ def _peaks(usage: dict[str, Any]) -> list[str]:
     if memory_bytes := usage.get("memory_bytes"):
         rows.append(("Memory", format_size(memory_bytes)))
     if cpu_s := usage.get("cpu_s"):
-        cores = f"{usage['cpu_cores']:.1f} cores; " if usage.get("cpu_cores", 0) >= 0.05 else ""
+        cores = f"{usage['cpu_cores']:.1f} cores; " if usage.get("cpu_cores", 0) >= _MIN_CORES_SHOWN else ""
         rows.append(("CPU", f"{cores}{output.format_duration(cpu_s)} in all"))
     if disk_bytes := usage.get("disk_bytes"):
         rows.append(("Disk", format_size(disk_bytes)))

@@ -34,6 +34,7 @@ def create(name: str, read_only: bool, as_json: bool) -> None:
     """Make a key, and print the variables that its holder needs. The secret is not shown again."""
     connection = Connection.open()
     made = connection.call_api("POST", _ROUTE, {"name": name, "read_only": int(read_only)})
+    # The answer's `url` is the address for other machines, if the service has one.
     url = made["url"] or connection.endpoint
     key = f"{made['access_key_id']}:{made['secret']}"
     if as_json:

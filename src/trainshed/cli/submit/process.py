@@ -49,7 +49,7 @@ def process(
     python: str | None,
     detach: bool,
     as_json: bool,
-    **settings: Any,
+    **settings: Any,  # The other flags, which are named as the fields of `JobSettings`.
 ) -> None:
     """Run SCRIPT as a SageMaker processing job, and follow its log.
 

@@ -1,4 +1,8 @@
-"""`trainshed tunings`, and how a tuning job is shown."""
+"""`trainshed tunings`, and how a tuning job is shown.
+
+A `tuning` here is the response of DescribeHyperParameterTuningJob. Our own facts, such as its trials (the training
+jobs that it has started), are under the key `Trainshed`.
+"""
 
 import contextlib
 import re
@@ -65,8 +69,8 @@ def follow_to_end(connection: Connection, name: str, as_json: bool) -> None:
     """Print each trial as it ends, and then the best. Exit with an error code unless the tuning job completes."""
     shown: set[int] = set()
     try:
-        for turn, tuning in enumerate(tuning_updates(connection, name)):
-            if not turn:
+        for index, tuning in enumerate(tuning_updates(connection, name)):
+            if index == 0:
                 output.note("\n".join([*_settings_lines(tuning), *notice_lines(tuning), ""]))
             for trial in tuning["Trainshed"]["trials"]:
                 if "TrainingEndTime" in trial and trial["number"] not in shown:
@@ -153,6 +157,7 @@ def _progress_line(tuning: dict[str, Any], trial: dict[str, Any]) -> str:
         best = click.style("best so far", fg="green")
         remark = f"{remark}, {best}" if remark else best
     if "FailureReason" in trial:
+        # Of a reason with a line such as `ErrorMessage "ValueError: bad"`, only the quoted part is shown.
         message = re.search(r'ErrorMessage "(.+?)"?$', trial["FailureReason"], re.MULTILINE)
         remark += f": {one_line(message[1] if message else trial['FailureReason'])[:120]}"
     cells = [f"{trial['number']:>{len(total)}}/{total}", result, values, remark]
@@ -194,7 +199,7 @@ def _status(tuning: dict[str, Any]) -> str:
 
 def _trial_status(trial: dict[str, Any]) -> str:
     status = output.styled_status(trial["TrainingJobStatus"])
-    if trial["TrainingJobStatus"] == "Stopped" and trial["lost_at_step"]:
+    if trial["TrainingJobStatus"] == "Stopped" and trial["lost_at_step"]:  # Stopped early, as it was behind.
         return f"{status} at step {trial['lost_at_step']}"
     if trial["TrainingJobStatus"] == "Completed" and _OBJECTIVE not in trial:
         return f"{status}, no value"
@@ -216,7 +221,7 @@ def _value(trial: dict[str, Any]) -> str:
 
 
 def _short(text: str) -> str:
-    """Return a value for display. A real number that was drawn has 17 digits, and is rounded."""
+    """Return a value for display. A float that the tuner chose has up to 17 digits, so it is rounded."""
     with contextlib.suppress(ValueError):
         if len(text) > 10 and "." in text:
             return f"{float(text):.4g}"

@@ -1,4 +1,4 @@
-"""Progress on stderr for work that turns out to be long. Quick work prints nothing and loads nothing."""
+"""Progress on stderr for work that turns out to be long. Quick work prints nothing, and does not import rich."""
 
 import sys
 import time
@@ -10,7 +10,7 @@ from trainshed.model.data.sizes import format_size
 if TYPE_CHECKING:
     import rich.progress
 
-QUIET_S = 0.5
+QUIET_S = 0.5  # Nothing is shown for this long.
 LINE_EVERY_S = 10  # Where stderr is not a terminal.
 
 
@@ -32,6 +32,7 @@ class Progress:
             self._bar.stop()
 
     def advance(self, size: int) -> None:
+        """Count `size` more bytes as done. A terminal gets a bar, and any other stderr a line now and then."""
         self._done_bytes += size
         if self._bar:
             self._bar.update(self._bar.task_ids[0], completed=self._done_bytes)

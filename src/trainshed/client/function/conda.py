@@ -36,7 +36,8 @@ def build_conda_environment(file: Path, cache: Path) -> Path:
     """Return the environment's folder. A changed file gets a new one."""
     text = with_python(file.read_text("utf-8-sig"))
     entry = cache / "conda" / hashlib.sha256(text.encode()).hexdigest()[:16]
-    prefix, built = entry / "environment", entry / "built"
+    prefix = entry / "environment"
+    built = entry / "built"  # An empty file that marks a finished build.
     entry.mkdir(parents=True, exist_ok=True)
     with (entry / "build.lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -72,7 +73,7 @@ def _create(file: Path, text: str, prefix: Path) -> None:
         )
     print(f"Building the conda environment of {file.name}. Later calls reuse it.", file=sys.stderr)
     shutil.rmtree(prefix, ignore_errors=True)
-    # Beside the original if possible, since paths in its `pip:` section are relative to it.
+    # The changed copy goes beside the original if possible, since the file's `pip:` section may have relative paths.
     beside = file.parent if os.access(file.parent, os.W_OK) else None
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix=".", suffix=".yml", dir=beside) as copy:
         copy.write(text)

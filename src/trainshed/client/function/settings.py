@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 from trainshed.client.submit.request import JobSettings, cloud_only_notices, job_settings
 
 PathName = str | os.PathLike[str]
-AUTO_CAPTURE = "auto_capture"
+AUTO_CAPTURE = "auto_capture"  # The SDK's value of `dependencies` that asks for the caller's own packages.
 LAUNCHERS = ("spark_config", "use_torchrun", "use_mpirun")
 
 
@@ -48,7 +48,7 @@ class RemoteArguments(TypedDict, total=False):
     nproc_per_node: int | None
 
 
-# Each argument that a script's job has too, with its name there.
+# The arguments that are settings of any job, each with its name in `JobSettings`.
 _JOB_SETTINGS = {
     "image_uri": "image_uri",
     "role": "role",
@@ -74,7 +74,7 @@ _CLOUD_ONLY = (
     "encrypt_inter_container_traffic",
 )
 _DEFAULTS = {
-    **dict.fromkeys(RemoteArguments.__annotations__),
+    **dict.fromkeys(RemoteArguments.__annotations__),  # None for each argument that is not named below.
     "include_local_workdir": False,
     "use_spot_instances": False,
     "disable_output_compression": False,
@@ -117,6 +117,7 @@ def remote_settings(arguments: Mapping[str, Any], caller: str) -> RemoteSettings
 def check_settings(settings: RemoteSettings) -> JobSettings:
     """Raise TypeError or ValueError for a mistake, and return the part that any job has."""
     values = {setting: getattr(settings, argument) for argument, setting in _JOB_SETTINGS.items()}
+    # For no warm pool, `@remote` has 0 and `JobSettings` has None.
     values["keep_alive_period_in_seconds"] = values["keep_alive_period_in_seconds"] or None
     if isinstance(values["environment"], Mapping):
         values["environment"] = dict(values["environment"])
@@ -171,6 +172,7 @@ def _is_pair(tag: object) -> bool:
 
 
 def _check_environment(settings: RemoteSettings) -> None:
+    """Raise TypeError or ValueError for a mistake in the commands, dependencies, names or file filter."""
     commands, dependencies = settings.pre_execution_commands, settings.dependencies
     if commands and not (isinstance(commands, list | tuple) and all(isinstance(c, str) for c in commands)):
         raise TypeError("pre_execution_commands must be a list of strings.")

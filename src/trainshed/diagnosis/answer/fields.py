@@ -144,19 +144,23 @@ class Fields:
     def get(self, name: str) -> str | None:
         """Return a field's value, or None if the log does not supply it."""
         if name not in self._values:
-            self._values[name] = self._work_out(name) or ""
+            self._values[name] = self._from_other_fields(name) or self._from_log(name) or ""
         return self._values[name] or None
 
     @functools.cached_property
     def _text(self) -> str:
         return "\n".join(line.text for line in self._lines)
 
-    def _work_out(self, name: str) -> str | None:
-        """Return a field that follows from others, or else one that a pattern finds anywhere in the log."""
+    def _from_other_fields(self, name: str) -> str | None:
+        """Return a field that follows from others, or None.
+
+        `message` is the error's text. `module`, `path`, `port` and `versions` come from groups of a rule's pattern.
+        """
         if name == "package" and (module := self.get("module")):
             return _package(module.partition(".")[0])
         if name in ("own_module", "any_module") and (module := self.get("module")):
-            # At most one of the two is set, so a fix can have a sentence for each.
+            # `own_module` is set if the module looks like the user's, and `any_module` if that is unclear.
+            # Neither is set for a public package's module.
             origin = self._origin(module.partition(".")[0])
             return module if name == f"{origin}_module" else None
         if name == "package_version" and (package := self.get("package")):
@@ -175,15 +179,20 @@ class Fields:
         if name == "folder" and (path := self.get("path")):
             return posixpath.dirname(path)
         if name == "own_advice" and (advice := _ADVICE.search(self._values.get("message", ""))):
-            return advice[1]
+            return advice[1]  # What the error's own message tells the user to do.
         if name == "type_error" and self._values.get("message", "").startswith("TypeError"):
             return "TypeError"
         if name == "next_port" and (port := self.get("port")):
             return str(int(port) + 1)
         if name == "newest_version" and (versions := self.get("versions")):
             return versions.split(", ")[-1]
+        return None
+
+    def _from_log(self, name: str) -> str | None:
+        """Return a field that one of the `_ANYWHERE` patterns finds in the log, or None."""
         for pattern in _ANYWHERE:
-            if f"<{name}>" in pattern and (matches := list(re.finditer(pattern, self._text))):
+            has_group = f"<{name}>" in pattern
+            if has_group and (matches := list(re.finditer(pattern, self._text))):
                 # A native stack has the crashed call first.
                 return matches[0 if name == "native_library" else -1][name]
         return None
@@ -226,7 +235,16 @@ def _place(frame: Frame) -> str:
 
 
 def _of_traceback(frame: Frame | None, frames: Sequence[Frame]) -> dict[str, str]:
-    """Return the fields that a traceback gives. `frame` is the user's last frame in it."""
+    """Return the fields that a traceback gives. `frames` is the whole of it, and `frame` is the user's last frame.
+
+    A place reads like "train.py, line 7", and a source is the code on such a line.
+
+    - `place` and `source` are those of the user's frame. If that line raises, it has no `source`, but is the
+      `raising_place`, and `caller` is the user's frame before it. If it writes a file, it is the `writing_place`.
+    - `last_source` and `last_function` are those of the very last frame.
+    - If the very last frame is not the user's, it also gives `last_place` and `library_source`, and `library` is
+      the last of the `libraries`, the installed packages in the traceback.
+    """
     # torch.nn.Module raises every missing attribute in `__getattr__`, but the fault is its caller's.
     if len(frames) > 1 and frames[-1].function == "__getattr__" and frames[-1] != frame:
         frames = frames[:-1]

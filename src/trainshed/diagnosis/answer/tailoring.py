@@ -28,6 +28,9 @@ from trainshed.model.resources import Kind
 _MAX_OPTIONS = 8
 _MAX_NAME_LENGTH = 100
 _MAX_MESSAGE_LENGTH = 300
+# These bound the time that the search for a misspelt file takes.
+_MAX_COMPARED_LENGTH = 200
+_MAX_COMPARED_FILES = 2000
 
 # scikit-learn's warning. The groups are the version that saved the model, and the one that loads it.
 _OTHER_VERSION = re.compile(
@@ -60,10 +63,10 @@ def tailor(diagnosis: Diagnosis, lines: Sequence[Line], facts: Facts) -> Diagnos
         summary += saved_versions(line.text for line in lines)
     elif diagnosis.kind == "entry_point" and facts.source_files is not None:
         summary.append(f"The upload held: {_listed(facts.source_files)}.")
-    number = signal_of(facts)
-    if number and signal_name(number) not in diagnosis.summary:
-        summary.append(f"The process ended on {signal_name(number)}.")
-    if facts.peak_memory_bytes and (diagnosis.kind == "host_oom" or number == SIGKILL):
+    signal = signal_of(facts)
+    if signal and signal_name(signal) not in diagnosis.summary:
+        summary.append(f"The process ended on {signal_name(signal)}.")
+    if facts.peak_memory_bytes and (diagnosis.kind == "host_oom" or signal == SIGKILL):
         total = f" of {_format_memory(facts.memory_total_bytes)}" if facts.memory_total_bytes else ""
         summary.append(f"Its memory peaked at {_format_memory(facts.peak_memory_bytes)}{total}.")
     if facts.first_failed_host:
@@ -82,7 +85,8 @@ def _for_processing(diagnosis: Diagnosis, error_text: str, facts: Facts) -> tupl
     if facts.exit_message:
         message = " ".join(facts.exit_message.split())[:_MAX_MESSAGE_LENGTH]
         summary.append(f"Its exit message is: {message}")
-        if diagnosis.verdict != "cause" and not signal_of(facts):
+        is_explained = diagnosis.verdict == "cause" or signal_of(facts)
+        if not is_explained:
             fix = ["Correct what the exit message describes."]
     return summary, fix
 
@@ -107,7 +111,7 @@ def saved_versions(lines: Iterable[str]) -> list[str]:
 
 
 def _joined(sentences: Iterable[str]) -> str:
-    """Join them, with a full stop after any that ends in an exception's own words and is not the last."""
+    """Join the sentences, adding a full stop between two where the first has none, as a quoted error may not."""
     text = ""
     for sentence in sentences:
         if text and sentence:
@@ -125,6 +129,7 @@ def _what_exists(error_text: str, lines: Sequence[Line], facts: Facts) -> list[s
     notes = []
     missing = re.search(r"'([^']+)'", error_text)
     if missing:
+        # An error that mentions SM_ may quote a variable, such as 'SM_CHANNEL_TRAIN', in place of a file.
         notes = _where_else(missing[1], facts, may_be_in_upload="SM_" not in error_text)
     names = _channel_names(lines, facts)
     if names is not None:
@@ -170,8 +175,9 @@ def _nearby_files(wanted: str, files: Sequence[str], place: str) -> list[str]:
     if not files:
         return [f"{place} is empty."]
     alike = with_same_name(wanted, files)
-    if not alike and (misspelt := closest(wanted[:200], files[:2000], FILE_SIMILARITY)):
-        alike = [misspelt]
+    if not alike:
+        misspelt = closest(wanted[:_MAX_COMPARED_LENGTH], files[:_MAX_COMPARED_FILES], FILE_SIMILARITY)
+        alike = [misspelt] if misspelt else []
     folder = posixpath.dirname(wanted)
     nearest_first = sorted(files, key=lambda file: (file not in alike, posixpath.dirname(file) != folder))
     guess = [f"Did you mean {alike[0]}?"] if alike and alike[0] != wanted else []
@@ -205,11 +211,13 @@ def _module_advice(error_text: str, lines: Sequence[Line], facts: Facts) -> list
         if "requirements.txt" not in files and misplaced:
             notes.append(f"{misplaced[0]} was not installed, because it is not at the top.")
         notes.append(f"The upload held: {_listed(sorted(files, key=lambda file: file.count('/')))}.")
-    elif any("Invoking user script" in line.text for line in lines) and not any(
-        "requirements.txt" in line.text for line in lines
-    ):
+    elif _mentions(lines, "Invoking user script") and not _mentions(lines, "requirements.txt"):
         notes.append("The log shows no `pip install -r requirements.txt` step, so no such file was found.")
     return notes
+
+
+def _mentions(lines: Sequence[Line], text: str) -> bool:
+    return any(text in line.text for line in lines)
 
 
 def _argument_advice(diagnosis: Diagnosis, error_text: str, lines: Sequence[Line], facts: Facts) -> list[str]:
@@ -229,6 +237,7 @@ def _argument_advice(diagnosis: Diagnosis, error_text: str, lines: Sequence[Line
             notes.append(f"The job passed {option}, and the script spells it {twin}.")
         elif option == "--model_dir" and diagnosis.platform in ("sagemaker", "trainshed"):
             notes.append("The TensorFlow estimator adds --model_dir: accept it, or pass model_dir=False.")
+    # With no option named, as in `unrecognized arguments: True`, only a switch's value was left over.
     if re.search(r"unrecognized arguments:.* (?:True|False)\b", error_text) and not named:
         notes.append("A switch (action='store_true') was given a value: make it take one.")
     if facts.hyperparameters is not None and "required" in error_text:

@@ -8,6 +8,8 @@ plan is the number of epochs or steps that the log says the job would do. This l
 
 `Aftermath` is an index of the log. It knows which lines are training steps or ordinary output, which line
 says that the work finished, and where the last run starts if several have appended to the log.
+
+`{find_ending}` and `{check_ending}` name phrases in `rules/data/phrases.toml`, which are filled in later.
 """
 
 import re
@@ -80,9 +82,10 @@ _ACHIEVEMENT = re.compile(
     r"(?i)(?:acc|loss|score|f1|auc|err|mse|mae|precision|reward|time|took|elapsed|result|mean|metric).{0,40}\d\.\d"
     r"|\b(?:saved|saving|written|wrote|done|completed?|finished)\b"
 )
+# How far back an epoch's number, and a run's closing summary, are looked for.
 _LINES_OF_AN_EPOCH = 20
 _LINES_OF_A_SUMMARY = 4
-# A shorter text may be only a few lines that somebody picked out.
+# A text with fewer lines may be an excerpt, so it is not taken for a job that stopped while starting.
 _LINES_OF_A_START_UP = 5
 _REPEATS_THAT_SHOW_A_LOOP = 6
 _SHARE_THAT_IS_DONE = 0.95
@@ -96,7 +99,8 @@ _NO_PLAN = (
 
 def without_failure(scan: LogScan, aftermath: Aftermath) -> Diagnosis:
     """Return the verdict for a run that shows no failure: it finished, it breaks off, or it does not say."""
-    finished_at = aftermath.finished_at
+    finished_at = aftermath.finished_at  # The index of the last line that says the work is done, or -1.
+    # That line counts only if it belongs to the last run, and little work follows it.
     has_finished = (
         finished_at >= aftermath.last_run_at and aftermath.steps_after(finished_at) < _STEPS_OF_ANOTHER_STAGE
     )
@@ -133,7 +137,8 @@ def _has_exited(scan: LogScan, aftermath: Aftermath) -> bool:
 
 def _shows_only_start_up(scan: LogScan, aftermath: Aftermath) -> bool:
     """Return whether the log has neither a step nor a result, as when it holds only warnings and settings."""
-    if len(scan.lines) < _LINES_OF_A_START_UP or aftermath.steps_after(-1):
+    has_steps = aftermath.steps_after(-1) > 0  # -1 is before the first line.
+    if len(scan.lines) < _LINES_OF_A_START_UP or has_steps:
         return False
     return not any(_ACHIEVEMENT.search(scan.lines[index].text, 0, 300) for index in aftermath.output)
 
@@ -204,7 +209,7 @@ def _is_in_a_loop(recent: list[str]) -> bool:
     """Return whether the lines end with one remark over and over, which gives no result."""
     if len(recent) < _REPEATS_THAT_SHOW_A_LOOP or _ACHIEVEMENT.search(recent[-1]):
         return False
-    # Fewer rows may be a table of results, such as a confusion matrix.
+    # Rows of bare numbers show a loop only if there are many. A few may be a result, such as a confusion matrix.
     if len(recent) > _LINES_OF_AN_EPOCH and all(_ROW_OF_NUMBERS.match(line) for line in recent):
         return True
     remarks = {letters_of(line[:200]) for line in recent[-_REPEATS_THAT_SHOW_A_LOOP:]}

@@ -34,7 +34,7 @@ _MAX_FLAGS_SHOWN = 4
 
 
 def check_arguments(parser: Parser, arguments: Sequence[tuple[str, str]]) -> Iterator[Finding]:
-    """Yield a finding for each argument that the parser rejects, misreads or requires in vain.
+    """Yield a finding for each argument that the parser rejects or misreads, and for each that is missing.
 
     `arguments` are the job's flags with their values.
     """
@@ -82,13 +82,15 @@ def _unknown(parser: Parser, flag: str, known: list[str]) -> Problem | None:
     """Return the problem with a flag that is not among the script's `known` ones, or None if unsure."""
     # An action such as BooleanOptionalAction adds --no-NAME by itself.
     negatable = any("action" in option.expressions for option in parser.options) and flag.startswith("--no-")
-    if not parser.has_all_options or negatable or "=" in flag or " " in flag:
+    # argparse splits a flag at "=", and takes one with a space for a positional.
+    is_plain_flag = "=" not in flag and " " not in flag
+    if not parser.has_all_options or negatable or not is_plain_flag:
         return None
     twin = other_spelling(flag, known)  # As --batch-size is for --batch_size.
     meant = twin or closest(flag, known)
     if flag == "--model_dir":
         fix = "TensorFlow estimators add it. Accept it in the script, or give the estimator model_dir=False."
-    elif twin and len(twin.lstrip("-")) == 1:
+    elif twin and len(twin.lstrip("-")) == 1:  # A job passes a one-letter name as -x, and never as --x.
         fix = f"The script spells it {twin}, and a job cannot. Give the option a longer name."
     elif meant:
         fix = f"Name the hyperparameter {meant.lstrip('-')}, as the script does."
@@ -108,7 +110,8 @@ def _bad_value(parser: Parser, option: Option, flag: str, value: str) -> Problem
     shown = repr(shortened(value, _MAX_VALUE_LENGTH))
     if action in _SWITCHES or option.expressions.get("action") == "argparse.BooleanOptionalAction":
         return _switch(parser, flag, value, shown)
-    if action not in ("store", "append") or {"action", "nargs"} & option.expressions.keys():
+    is_computed = "action" in option.expressions or "nargs" in option.expressions
+    if is_computed or action not in ("store", "append"):
         return None
     count = option.literals.get("nargs")
     if _LOOKS_LIKE_A_FLAG.fullmatch(value) and count is None:
@@ -168,12 +171,8 @@ def _not_given(parser: Parser, option: Option, given: set[str]) -> Problem | Non
     # The value after a switch or an unknown flag is left over, and argparse gives it to a positional.
     switches = (each for each in parser.options if "action" in each.literals or "action" in each.expressions)
     may_get_strays = parser.ignores_unknown or any(given.intersection(each.flags) for each in switches)
-    if (
-        "nargs" in option.literals
-        or "nargs" in option.expressions
-        or may_get_strays
-        or not parser.has_all_options
-    ):
+    may_be_optional = "nargs" in option.literals or "nargs" in option.expressions  # As with nargs="?".
+    if may_be_optional or may_get_strays or not parser.has_all_options:
         return None
     return f"argparse requires the positional {name}, and a job passes only options.", f"Make it --{name}."
 

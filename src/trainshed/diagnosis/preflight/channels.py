@@ -20,21 +20,22 @@ _CHANGES_VARIABLES = ("os.environ.setdefault", "os.environ.update", "os.putenv")
 def check_channels(job: PreflightJob, code: Code, steps: Sequence[CertainStep]) -> Iterator[Finding]:
     """Yield a finding for each channel that the script is sure to read, and that the job lacks."""
     # The variables that need no finding: those that the job has, and later those that were reported.
-    seen = {_variable(name) for name in job.channels} | job.variables.keys()
+    settled = {_variable(name) for name in job.channels} | job.variables.keys()
     for module, node in steps:
         if _PREFIX.encode() not in module.source:
             continue
         name, is_required = _looked_up(module, node)
-        if not name.startswith(_PREFIX) or name in seen:
+        if not name.startswith(_PREFIX) or name in settled:
             continue
         if any(_may_set(each, name) for each in code.modules):
             continue
+        # A channel that the code never mentions, and whose name is similar, was probably meant to be this one.
         unread = [channel for channel in job.channels if not _is_mentioned(code, channel)]
         alike = next((channel for channel in unread if _is_alike(_variable(channel), name)), None)
         # `get` is how a script asks for a channel that it can do without.
         if not is_required and not alike:
             continue
-        seen.add(name)
+        settled.add(name)
         wanted = name.removeprefix(_PREFIX).lower()
         has = f"Its channels: {', '.join(job.channels)}." if job.channels else "It has no inputs at all."
         fix = f"Pass one: --channel {wanted}=PATH, or fit({{'{wanted}': URI}})."
@@ -49,7 +50,11 @@ def _variable(channel: str) -> str:
 
 
 def _looked_up(module: Module, node: ast.AST) -> tuple[str, bool]:
-    """Return the variable that `node` reads with no default, or "", and whether its absence raises."""
+    """Return the environment variable that `node` reads, and whether the read raises if it is missing.
+
+    `os.environ["A"]` gives ("A", True), and `os.getenv("A")` gives ("A", False). The name is "" for any other
+    node, and for a read that has a default.
+    """
     if isinstance(node, ast.Subscript):
         if isinstance(node.ctx, ast.Load) and module.dotted(node.value) == "os.environ":
             return text_of(node.slice) or "", True

@@ -61,7 +61,8 @@ def _check_python(job: PreflightJob, entry: str, report: Report) -> Code:
     parser = read_parser(code, steps)
     if parser and job.arguments is not None:
         report.findings += check_arguments(parser, job.arguments)
-    if job.arguments and code.entry and not (parser and parser.has_all_options):
+    knows_all_options = parser is not None and parser.has_all_options
+    if job.arguments and code.entry and not knows_all_options:
         report.unchecked.append("The hyperparameters' names: no plain argparse parser is sure to read them.")
     return code
 
@@ -96,8 +97,8 @@ def _windows_line_endings(job: PreflightJob, entry: str, start: bytes) -> Iterat
                 "line_endings",
                 "The script has Windows line endings (CRLF), which a shell cannot read.",
                 "Convert it with dos2unix, and put `*.sh text eol=lf` in .gitattributes.",
-                name,
-                text.count(b"\n", 0, text.index(b"\r\n")) + 1,
+                file=name,
+                line=text.count(b"\n", 0, text.index(b"\r\n")) + 1,
             )
 
 
@@ -114,6 +115,7 @@ def _unsaved_progress(job: PreflightJob, code: Code | None) -> Iterator[Finding]
             "Set checkpoint_s3_uri, and have the script save to /opt/ml/checkpoints and resume from there.",
         )
     elif code and code.is_whole and job.arguments is not None:
+        # All the code and all the arguments are known, so a mention of checkpoints cannot be missed.
         settings = [f"{flag} {value}" for flag, value in job.arguments] + list(job.variables.values())
         texts = [module.source for module in code.modules]
         texts += [setting.encode(errors="replace") for setting in settings]

@@ -42,7 +42,7 @@ def why_unstartable(name: str, start: bytes) -> Unstartable | None:
             "jupyter nbconvert --to script {path}",
             is_renamed=True,
         )
-    if suffix.lower() == "py" and not start.startswith(b"#!"):
+    if suffix.lower() == "py" and not start.startswith(b"#!"):  # Such as train.PY.
         return Unstartable(
             f"{name} is run as a shell script, because its name does not end in .py in small letters.",
             "mv {path} {new_path}",

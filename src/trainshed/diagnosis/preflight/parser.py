@@ -62,13 +62,14 @@ def read_parser(code: Code, steps: Sequence[CertainStep]) -> Parser | None:
         return None
     module, parse = parses[0]
     calls = [node for node in module.nodes if isinstance(node, ast.Call)]
-    made = [call for call in calls if module.dotted(call.func) == "argparse.ArgumentParser"]
-    if len(made) != 1 or not _reads_command_line(parse):
+    creations = [call for call in calls if module.dotted(call.func) == "argparse.ArgumentParser"]
+    if len(creations) != 1 or not _reads_command_line(parse):
         return None
-    literals, expressions = _keywords(module, made[0])
-    if not {*literals, *expressions} <= _PLAIN_SETTINGS or "allow_abbrev" in expressions:
+    literals, expressions = _keywords(module, creations[0])
+    unknown_settings = {*literals, *expressions} - _PLAIN_SETTINGS
+    if unknown_settings or "allow_abbrev" in expressions:
         return None
-    uses = _Uses(module, made[0])
+    uses = _Uses(module, creations[0])
     if parse not in uses.calls:
         return None
     certain = {step.node for step in steps}
@@ -89,9 +90,9 @@ def read_parser(code: Code, steps: Sequence[CertainStep]) -> Parser | None:
 class _Uses:
     """The places in a module that use one parser, or one of its groups of options."""
 
-    def __init__(self, module: Module, made: ast.Call) -> None:
-        """Follow the parser that the call `made` creates, through variables and functions that return it."""
-        self._made = made
+    def __init__(self, module: Module, creation: ast.Call) -> None:
+        """Follow the parser that the call `creation` creates, through variables and functions that return it."""
+        self._creation = creation
         self._variables: set[str] = set()  # Those that hold the parser, or one of its groups.
         self._functions: set[str] = set()  # Those that return it.
         assignments = list(_assignments(module))
@@ -107,6 +108,7 @@ class _Uses:
             and _method(node) in _KNOWN_METHODS
             and self._is_parser(_receiver(node))
         ]
+        # The uses whose effect is known: calling such a method, and assigning or returning the parser.
         followed = {_receiver(call) for call in self.calls}
         followed |= {value for name, value in assignments if name in self._variables}
         followed |= {value for name, value in returns if name in self._functions}
@@ -121,7 +123,7 @@ class _Uses:
             return False
         if _method(node) in _GROUPS:
             return self._is_parser(_receiver(node))
-        return node is self._made or (isinstance(node.func, ast.Name) and node.func.id in self._functions)
+        return node is self._creation or (isinstance(node.func, ast.Name) and node.func.id in self._functions)
 
 
 def _assignments(module: Module) -> Iterator[tuple[str, ast.expr]]:
@@ -152,10 +154,12 @@ def _receiver(call: ast.Call) -> ast.expr | None:
 def _reads_command_line(parse: ast.Call) -> bool:
     """Return whether a call of `parse_args` reads the real command line, and no list of the script's own."""
     given = [*parse.args, *(keyword.value for keyword in parse.keywords)]
+    # A second argument is a namespace, which may bring values of its own.
     return len(given) < 2 and all(ast.unparse(node) in ("None", "sys.argv[1:]") for node in given)
 
 
 def _changes_argv(module: Module) -> bool:
+    """Return whether the module assigns to `sys.argv`, deletes from it or calls one of its methods."""
     if b"argv" not in module.source:
         return False
     for node in module.nodes:
@@ -173,7 +177,8 @@ def _option(module: Module, call: ast.Call, *, is_certain: bool) -> Option | Non
     flags = tuple(text_of(node) or "" for node in call.args)
     if not flags or not all(flags) or any(keyword.arg is None for keyword in call.keywords):
         return None
-    return Option(flags, call.lineno, is_certain, *_keywords(module, call))
+    literals, expressions = _keywords(module, call)
+    return Option(flags, line=call.lineno, is_certain=is_certain, literals=literals, expressions=expressions)
 
 
 def _keywords(module: Module, call: ast.Call) -> tuple[dict[str, Any], dict[str, str]]:

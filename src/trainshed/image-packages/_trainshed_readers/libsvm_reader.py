@@ -35,6 +35,7 @@ def read_libsvm(stream: IO[bytes], file: str) -> Iterator[Batch]:
 
 
 def _batch(rows: list[re.Match[bytes]], block: Block) -> Batch:
+    """Return the matched lines of a block as arrays. Raises BadData if only some rows have a qid."""
     # All the rows' pairs in one list: an index, its value, the next index, and so on.
     words = b" ".join(row["pairs"] for row in rows).replace(b":", b" ").split()
     columns = numpy.fromiter(map(int, words[0::2]), numpy.int64)
@@ -54,6 +55,7 @@ def _batch(rows: list[re.Match[bytes]], block: Block) -> Batch:
 
 
 def _numbers(words: list[bytes]) -> Array:
+    """Return the numbers as XGBoost's own parser rounds them to float32, which depends on how each is written."""
     values = numpy.fromiter(map(float, words), numpy.float64)
     return round_like_xgboost(values, b" ".join(words) + b"\n", b" ")
 

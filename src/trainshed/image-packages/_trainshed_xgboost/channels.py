@@ -33,7 +33,7 @@ def find_channels(facts: Mapping[str, Any], tag: Version) -> dict[str, ChannelFi
     """
     configs = facts["input_data_config"]
     for name in configs:
-        if name not in ("train", "validation", "code"):
+        if name not in ("train", "validation", "code"):  # A channel named `code` holds source code, not data.
             raise BadSetting(f"Extraneous channel found: {name}", "Name the channels train and validation")
     if "train" not in configs:
         raise BadSetting("Missing required channel: train", 'Give the data as fit({"train": ...})')
@@ -62,6 +62,7 @@ def _format(content_type: str | None) -> str:
 
 
 def _files(folder: str, channel: str) -> list[tuple[str, str]]:
+    """Return the path of each data file below the folder, with a name for messages such as "train/a.csv"."""
     paths = [
         os.path.join(parent, name) for parent, _, names in os.walk(folder, followlinks=True) for name in names
     ]

@@ -92,6 +92,7 @@ def _metrics(text: str) -> list[str]:
 
 
 def _objective_metric(text: str) -> str:
+    """Return "rmse" for "validation:rmse". Raises ValueError."""
     channel, _, name = text.partition(":")
     if channel not in ("train", "validation"):
         raise ValueError(text)
@@ -99,6 +100,7 @@ def _objective_metric(text: str) -> str:
 
 
 def _monotone_constraints(text: str) -> str:
+    """Check a sign for each feature, and return them in the form "(1,0,-1)"."""
     signs = list(ast.literal_eval(text))
     if not set(signs) <= {-1, 0, 1}:
         raise ValueError(text)
@@ -106,6 +108,7 @@ def _monotone_constraints(text: str) -> str:
 
 
 def _interaction_constraints(text: str) -> str:
+    """Check groups of columns, and return them as JSON, such as "[[1, 2], [3, 4]]"."""
     groups = [list(group) for group in ast.literal_eval(text)]
     if not all(isinstance(column, int) and column >= 1 for group in groups for column in group):
         raise ValueError(text)
@@ -215,10 +218,11 @@ def parse_hyperparameters(given: Mapping[str, str], tag: Version) -> dict[str, A
 
 
 def _check_name(name: str, tag: Version) -> None:
+    """Raise BadSetting unless the image with this tag takes a hyperparameter of this name."""
     if name not in _KINDS and name not in _ALIASES:
         alike = difflib.get_close_matches(name, [*_KINDS, *_ALIASES], n=1)
         fix = f"Leave it out, or write {alike[0]} if you meant that" if alike else "Leave it out"
-    elif tag < _ADDED_IN.get(name, ()):
+    elif name in _ADDED_IN and tag < _ADDED_IN[name]:
         fix = "Leave it out, or name a newer image: this one does not take it yet"
     elif name in _REMOVED_IN and tag >= _REMOVED_IN[name]:
         fix = "Leave it out: only older images take it"
@@ -251,7 +255,7 @@ def _check_together(values: Mapping[str, Any]) -> None:
 
 
 def _check_updaters(values: Mapping[str, Any]) -> None:
-    """Raise BadSetting unless all updaters are `allowed`, and at most one is of the `exclusive` ones."""
+    """Raise BadSetting for an updater that does not suit the booster or process_type, or for two that clash."""
     updaters = values["updater"].split(",")
     if values.get("booster") == "gblinear":
         allowed, exclusive = _LINEAR_UPDATERS, _LINEAR_UPDATERS

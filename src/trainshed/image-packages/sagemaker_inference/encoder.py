@@ -1,4 +1,7 @@
-"""Turns an array into the body of a response."""
+"""Turns an array into the body of a response.
+
+It stands in for the module of this name in AWS's inference images. Users' scripts and the default handlers import it.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +19,7 @@ SUPPORTED_CONTENT_TYPES = {content_types.CSV, content_types.JSON, content_types.
 
 
 def encode(array_like: Any, content_type: str) -> str | bytes:
+    """Return the array as JSON, CSV or NPY. Raises UnsupportedFormatError for any other content type."""
     if content_type == content_types.JSON:
         return _array_to_json(array_like)
     if content_type == content_types.CSV:

@@ -19,12 +19,15 @@ class DefaultPytorchInferenceHandler(DefaultInferenceHandler):
         """Load the TorchScript file model.pt, or else the only .pt or .pth file."""
         names = [entry.name for entry in os.scandir(model_dir) if entry.is_file()]
         candidates = sorted(name for name in names if name.endswith((".pt", ".pth")))
-        if "model.pt" not in candidates and len(candidates) != 1:
+        if "model.pt" in candidates:
+            name = "model.pt"
+        elif len(candidates) == 1:
+            name = candidates[0]
+        else:
             raise ValueError(
                 "Without a model_fn, the model needs a model.pt, or just one .pt or .pth file."
                 f" It has {', '.join(candidates) or 'none'}."
             )
-        name = "model.pt" if "model.pt" in candidates else candidates[0]
         try:
             return torch.jit.load(os.path.join(model_dir, name), map_location=_device())
         except RuntimeError as error:
@@ -47,7 +50,7 @@ class DefaultPytorchInferenceHandler(DefaultInferenceHandler):
             return on_device(data.to(device))
 
     def default_output_fn(self, prediction: Any, accept: str, context: object = None) -> Any:
-        """Return only the body. A tensor is written as a list would be, so its floats have 64 bits."""
+        """Return the body without its content type. A tensor is written as a list, so its floats have 64 bits."""
         if isinstance(prediction, torch.Tensor):
             prediction = prediction.tolist()
         body, content_type = super().default_output_fn(prediction, accept)

@@ -1,4 +1,4 @@
-"""Lets hosts exchange a value each before XGBoost's own communication is up.
+"""Lets hosts exchange a value each before XGBoost's own communication is up. `distributed.py` uses it.
 
 One host, the master, listens. Each other host connects and sends its value as a line of JSON. Once the master has them
 all, it sends all the values to every host.
@@ -19,6 +19,7 @@ _RETRY_S = 0.05
 
 
 def address_of(host: str) -> str:
+    """Return the IP address of a host such as "algo-1": the one that the agent wrote down, or else by look-up."""
     return str(job_description()["addresses"].get(host) or socket.gethostbyname(host))
 
 
@@ -36,7 +37,7 @@ def gather(
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         listener.bind(address)
         listener.listen(len(hosts))
-        connections = [stack.enter_context(listener.accept()[0]) for _ in hosts[1:]]
+        connections = [stack.enter_context(listener.accept()[0]) for _ in range(len(hosts) - 1)]
         # Closed before any host is answered, or that host's next `gather` could connect to this listener.
         listener.close()
         for connection in connections:

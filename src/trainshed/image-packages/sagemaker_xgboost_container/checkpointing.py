@@ -15,6 +15,7 @@ from _trainshed_stand_ins import missing
 
 CHECKPOINT_FILENAME = "xgboost-checkpoint"
 TEMP_FILE_SUFFIX = ".sagemaker-ignore"
+_DEFAULT_ROUNDS = 10  # That of `xgboost.train`.
 # Before XGBoost 1.3, a callback has no base class, and is called like a function.
 _Callback = getattr(xgboost.callback, "TrainingCallback", object)
 
@@ -24,14 +25,14 @@ def train(train_args: dict[str, Any], checkpoint_dir: str) -> Any:
     newest, rounds_done = load_checkpoint(checkpoint_dir)
     resumed = {
         "xgb_model": newest,
-        "num_boost_round": train_args.get("num_boost_round", 10) - rounds_done,
+        "num_boost_round": train_args.get("num_boost_round", _DEFAULT_ROUNDS) - rounds_done,
         "callbacks": [*train_args.get("callbacks", ()), save_checkpoint(checkpoint_dir)],
     }
     return xgboost.train(**{**train_args, **resumed})
 
 
 def load_checkpoint(checkpoint_dir: str | None, max_try: int = 5) -> tuple[str | None, int]:
-    """Return the newest checkpoint's path and the number of rounds in it, or None and 0."""
+    """Return the newest checkpoint's path and the number of rounds in it, or None and 0. `max_try` is unused."""
     if not checkpoint_dir or not os.path.isdir(checkpoint_dir):
         return None, 0
     matches = (re.fullmatch(rf"{CHECKPOINT_FILENAME}\.(\d+)", name) for name in os.listdir(checkpoint_dir))
@@ -62,7 +63,8 @@ class SaveCheckpointCallBack(_Callback):  # type: ignore[misc, valid-type]
         self._folder = checkpoint_dir
         self._max_to_keep = max_to_keep
         self._rank = rank  # This host's number in distributed training. Only host 0 saves.
-        self._next_round = load_checkpoint(checkpoint_dir)[1] or start_iteration + iteration
+        _, rounds_done = load_checkpoint(checkpoint_dir)
+        self._next_round = rounds_done or (start_iteration + iteration)
         self._saved: list[str] = []
 
     def after_iteration(self, model: Any, epoch: int = 0, evals_log: Any = None) -> bool:
@@ -86,6 +88,7 @@ save_checkpoint = SaveCheckpoint = SaveCheckpointCallBack  # Scripts use any of 
 
 
 def __getattr__(name: str) -> Any:
+    """Raise an error that explains itself when a script uses a name that this stand-in lacks."""
     raise AttributeError(missing(f"{__name__}.{name}"))
 
 

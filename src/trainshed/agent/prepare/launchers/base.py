@@ -39,7 +39,7 @@ class Port(Enum):
     RABIT = 9099  # For XGBoost's hosts. XGBoost also takes the next port, so this stays last.
 
     def of(self, plan: HostPlan) -> int:
-        """Return the number that this port has for the job."""
+        """Return the number that this port has for the job. A lone host may get another free one at each call."""
         if plan.network.first_port:  # On Ray nodes, the job has a block of ports reserved.
             return plan.network.first_port + list(Port).index(self)
         if plan.network.addresses:  # The job has several hosts, and a network to itself.
@@ -56,12 +56,14 @@ def host_group_of(plan: HostPlan, hosts: Sequence[str]) -> HostGroup:
         host=plan.host,
         master_port=Port.MASTER.of(plan),
         shell_port=Port.SHELL.of(plan),
+        # Each host derives the same secret, which signs the commands that they send one another.
         secret=hmac.new(plan.service.secret.encode(), b"launchers", "sha256").hexdigest(),
     )
 
 
 def name_of(plan: HostPlan, group: HostGroup, host: str) -> str:
     """Return the host's name, as on AWS, where that is sure to resolve, and otherwise its address."""
+    # On a bridged network, the hosts are on one machine, each in a private network of our making.
     return host if plan.network.bridged else group.addresses[host]
 
 
@@ -73,5 +75,5 @@ def without_separator(argv: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def guest_command(guest_copy: GuestCopy, name: str, *arguments: str) -> tuple[str, ...]:
-    """Return the command that runs a module of `guest.launchers` in the job."""
+    """Return the command that runs a module of `guest.launchers` in the job. -E ignores the user's PYTHONPATH."""
     return ("python", "-E", str(guest_copy.guest / "run_launcher.py"), name, *arguments)

@@ -56,15 +56,16 @@ class CodeScan(NamedTuple):
 def scan_code(code: Path) -> CodeScan:
     """Read the Python files in the folder. Raises MustStartCold."""
     imported: set[str] = set()
-    sets: set[str] = set()
-    own = set()
-    modules = set()
+    variables: set[str] = set()
+    own_names = set()  # An import of one of these names is taken to be of the job's own code.
+    own_modules = set()
     size = 0
     changes_path = False
     for name, entry in walk(code):
-        own.add(entry.name.removesuffix(".py"))
+        own_names.add(entry.name.removesuffix(".py"))
         if name.endswith(".py") and entry.is_file(follow_symlinks=False):
-            modules.add(name.removesuffix(".py").removesuffix("/__init__").rpartition("/")[2])
+            # Both `lib/util.py` and `lib/util/__init__.py` give `util`.
+            own_modules.add(name.removesuffix(".py").removesuffix("/__init__").rpartition("/")[2])
             size += entry.stat().st_size
             if size > _MAX_SCANNED_BYTES:
                 raise MustStartCold(
@@ -75,9 +76,10 @@ def scan_code(code: Path) -> CodeScan:
                 raise MustStartCold(f"{name} {_INSTALLS}")
             changes_path = changes_path or bool(_PATH_CHANGE.search(text))
             imported.update(imported_modules(text))
-            sets |= _variables_set(name, text)
-    packages = imported - own - sys.stdlib_module_names
-    return CodeScan(packages, sets, modules - {"__main__"} if changes_path else set())
+            variables |= _variables_set(name, text)
+    packages = imported - own_names - sys.stdlib_module_names
+    may_hide_packages = (own_modules - {"__main__"}) if changes_path else set()
+    return CodeScan(packages=packages, variables=variables, modules=may_hide_packages)
 
 
 def _variables_set(file_name: str, code: bytes) -> set[str]:

@@ -6,7 +6,8 @@ fork of it. `guest.warm.fork_server` is its code. For each warm job, the agent t
 1. `ForkServer(...)` works out the server's folder, which is named by a digest of all that its jobs must
    share.
 2. `fork` connects to the socket in that folder, starts a server if none answers, and asks it for a fork.
-3. After the job, `teach` tells the server what else the job imported.
+3. After the job, `teach` tells the server what else the job imported. The server learns those modules, that is,
+   it imports them for later jobs.
 """
 
 import fcntl
@@ -36,7 +37,8 @@ from trainshed.system.files import remove_tree, walk
 from trainshed.system.home import Home
 
 _MAX_SERVERS = 8
-_IDLE_WITHOUT_POOL_S = 1800
+_IDLE_WITHOUT_POOL_S = 1800  # How long a server stays after a job that has no warm pool.
+_IDLE_BEFORE_FIRST_JOB_S = 5
 # A server imports only these, and what they import in turn. As they load, they leave no state that jobs must
 # not share, except for the generators that `guest.warm.randomness` seeds again.
 VETTED_PACKAGES = (
@@ -97,8 +99,8 @@ class ForkServer:
     ) -> None:
         """Read the job's `code`, and work out which server suits it. Raises MustStartCold.
 
-        `python` and `variables` are the job's. `key` changes whenever the importable packages
-        do.
+        `python` and `variables` are the job's. `key` identifies its environment, and changes whenever the
+        importable packages do.
         """
         self._home = home
         self._guest_copy = guest_copy
@@ -112,9 +114,9 @@ class ForkServer:
         unread = (CALL_CHANNEL, REMOTE_BOOTSTRAP_CHANNEL)
         self._learns = not any(plan.has_input(name) for name in unread)
         shared = sorted((name, value) for name, value in variables.items() if not is_per_job(name))
-        # A server has its key's caches and its GPUs. Scripts with other imports get other servers, so that none
-        # meets another's import side effects.
+        # A server sees the caches of one access key and one set of GPUs, so only jobs with the same can share it.
         context = (plan.key_id, plan.gpus, shared)
+        # Scripts with other imports get other servers, so that none meets another's import side effects.
         imports = (sorted(self._scan.packages), self._packages, self._learns)
         self._folder = home.fork_servers / digest(key, python, guest_copy.root, context, imports)
 
@@ -132,6 +134,7 @@ class ForkServer:
             "pool": pool,
             "idle_s": 0 if pool else _IDLE_WITHOUT_POOL_S,
             "imports": imports,
+            # The server refuses if it is too late to set these variables, or if these modules hide loaded ones.
             "sets": sorted(self._variables_set_by_code),
             "modules": sorted(self._scan.modules),
         }
@@ -146,7 +149,7 @@ class ForkServer:
                 continue
             except TimeoutError:
                 connection.close()
-                # The next job then starts another, and this one ends if it ever wakes.
+                # Without the socket, the next job starts a new server, and the old one ends if it ever wakes.
                 (self._folder / "socket").unlink(missing_ok=True)
                 raise MustStartCold("The fork server does not answer.") from None
             if answer["stale"]:  # The server is out of date and ends, so the next try starts a new one.
@@ -159,7 +162,11 @@ class ForkServer:
         raise MustStartCold(f"The fork server does not start; see {self._home.service_log}.")
 
     def teach(self, sandbox_root: Path) -> None:
-        """Have the server import what the job imported, ready for the next one."""
+        """Have the server import what the job imported, ready for the next one.
+
+        The job's warm processes have left reports in its sandbox. A report's `modules` are the imports, and
+        its `settings` map each environment variable that was set to the module that set it.
+        """
         for _, file in walk(f"{sandbox_root}{IMPORTS_FOLDER}"):
             with suppress(OSError, ValueError):
                 if file.is_file(follow_symlinks=False) and (connection := self._connect()):
@@ -211,10 +218,10 @@ class ForkServer:
             with socket.socket(socket.AF_UNIX) as listener, self._short_path() as path:
                 listener.bind(path)
                 listener.listen(128)
-                connection = self._connect()
-                # This child forks the server and ends, so that the server is no child of ours.
-                if middle := os.fork():
-                    os.waitpid(middle, 0)
+                connection = self._connect()  # It waits in the listener's queue until the server accepts it.
+                # Our child forks the server and ends, so that the server is no child of ours.
+                if child_pid := os.fork():
+                    os.waitpid(child_pid, 0)
                 else:
                     self._become_server(listener, server_sandbox)
         if connection is None:
@@ -239,8 +246,10 @@ class ForkServer:
             os.setsid()
             if os.fork():
                 return
+            # The held descriptors are locks, which keep the environment in the cache while the server runs.
             close_descriptors(keep=[listener.fileno(), *held_descriptors()])
-            # Two mount namespaces are made. This one stays as the machine is, for the server's forks to go back to.
+            # A mount namespace is a private view of the file system, and two are made. The first shows the whole
+            # machine. Each fork goes back to it through `host_mounts`, to build its job's sandbox from there.
             linux.unshare(linux.NEW_USER | linux.NEW_MOUNTS)
             opened = {
                 "listener": listener.fileno(),
@@ -248,18 +257,18 @@ class ForkServer:
                 "folder": os.open(self._folder, os.O_RDONLY),
                 "pools_folder": os.open(self._home.pools, os.O_RDONLY),
             }
-            linux.unshare(linux.NEW_MOUNTS)  # This one becomes the server's sandbox.
+            linux.unshare(linux.NEW_MOUNTS)  # The second becomes the server's sandbox.
             sandbox.change_root(server_sandbox.layout, own_processes=False)
             descriptors = [*opened.values(), *held_descriptors()]
             for descriptor in descriptors:
                 os.set_inheritable(descriptor, True)
             launch.reset_ignored_signals()
             boot = _BOOT.format(guest=str(self._guest_copy.guest))
-            settings = {
+            settings = {  # `_Server` in `guest/warm/fork_server.py` explains each.
                 **opened,
                 "descriptors": descriptors,
                 "boot": boot,
-                "idle_s": 5,
+                "idle_s": _IDLE_BEFORE_FIRST_JOB_S,
                 "packages": self._packages,
                 "learns": self._learns,
                 "own_folders": [str(self._guest_copy.lent), str(self._guest_copy.root)],

@@ -17,7 +17,7 @@ _MOST_DEFAULT_WORKERS = 8
 
 
 class Model:
-    """A loaded model, in a worker."""
+    """A model that is loaded in a worker, one of the server's processes that answer requests."""
 
     def invoke(self, request: Request) -> Response:
         """Return the answer to a request for predictions."""
@@ -48,6 +48,7 @@ def import_framework(settings: Settings) -> Framework:
     """Import the framework that the settings name, with its libraries."""
     modules = {
         "scikit-learn": "scikit_learn",
+        # `program` is the user's inference script, if there is one.
         "xgboost": "xgboost.script_mode" if settings.program else "xgboost.built_in",
         "pytorch": "pytorch",
         "huggingface": "hugging_face",
