@@ -8,6 +8,12 @@
 
 A host that serves a model goes to `agent.inference.host` for steps 1, 3 and 4. The agent reports to the
 service through the spool, and takes orders to start or end from it. `agent.control` describes both.
+
+There are three orders to end, which the code calls halts. After STOP the job's outputs are uploaded. After
+INTERRUPT, as of a spot instance, the attempt is cut short. After VANISH the host acts as a lost one would.
+
+A plan with `shell` set is for `trainshed shell`. Its command only keeps the host alive for the user's shell, and
+nothing is uploaded.
 """
 
 import os
@@ -64,7 +70,8 @@ _decode_plan = msgspec.json.Decoder(HostPlan).decode
 _MAX_STEP_SHOWN = 200
 _MAX_COMMAND_SHOWN = 1024
 _FULL_BELOW_BYTES = 1 << 20  # A disk with less free space counts as full.
-# Stands for the exit of a command that did not end in good order, so that its last save is not trusted.
+# Used in place of the command's real exit when its files may be half written. The checkpoints are then handled
+# as if the command had been killed.
 _CUT_OFF = KILLED
 # The ending that each order to end leads to.
 _HALTED = {
@@ -84,8 +91,8 @@ def run_host(home: Home, workspace: Workspace, doorbell: int) -> bool:
         reporter = Reporter(workspace, doorbell)
     except FileExistsError:
         return False  # A service that crashed had already started this host.
-    # SIGIO would kill us. The kernel sends it when the job opens a checkpoint file that we are copying; see
-    # checkpoints/writers.py on leases.
+    # While we copy a checkpoint file, we hold a claim on it, called a lease (see checkpoints/writers.py). If the
+    # job opens that file, the kernel sends us SIGIO, which would kill us if it had no handler.
     signal.signal(signal.SIGIO, lambda *_: None)
     reporter.emit(AgentStarted(os.getpid()))
     try:
@@ -108,6 +115,7 @@ def _report_ending(ending: Ending, home: Home, workspace: Workspace, reporter: R
         return  # A lost host reports nothing.
     if ending.kind in KEEPS_FILES:
         remove_tree(workspace.scratch)  # The job's /tmp may be what filled the disk.
+    # A file's name in the message may not be valid UTF-8, so such characters are written as escapes.
     message = ending.message.encode(errors="backslashreplace").decode()
     reporter.emit_last(HostEnded(replace(ending, message=message)))
     if not reporter.flush():
@@ -132,9 +140,10 @@ class _Host:
             self._transfer = RemoteTransfer(plan, workspace.outbox, reporter, home.cache / "objects")
         else:
             self._transfer = LocalTransfer(plan, workspace.outbox, reporter)
-        self._orders = Orders(workspace, plan.time_limit[0] if plan.time_limit else None)
+        seconds_left = plan.time_limit[0] if plan.time_limit else None
+        self._orders = Orders(workspace, seconds_left)
         self._staging = Staging(plan, home, workspace, self._transfer, reporter)
-        self._checkpoints: CheckpointSync | None = None
+        self._checkpoints: CheckpointSync | None = None  # Set by `_run_commands`, if the job keeps any.
         # Whether all helper processes and descriptors end with the host, so that this agent can run another.
         self.leaves_nothing_behind = False
 
@@ -149,12 +158,14 @@ class _Host:
         return ending
 
     def _run(self) -> Ending:
+        """Take steps 1 to 4 for a host that runs a command, and return its ending."""
         with self._orders.on_halt(self._abandon_preparation):
             launch = prepare(self._context, self._staging)
         if order := self._wait_for_other_hosts():
             return self._halted(order)
         if isinstance(launch.isolation, InitProcess) and launch.isolation.is_sandbox_on_shared_network:
-            # NVIDIA's library, which measures GPUs, holds descriptors for as long as the process lives.
+            # Only a plain sandbox, with no network of its own, is known to leave nothing behind. Even then, NVIDIA's
+            # library, which measures GPUs, holds descriptors for as long as the agent lives.
             self.leaves_nothing_behind = not self._plan.gpus
         oom_kills_before = count_oom_kills()  # Kills by the kernel for lack of memory.
         try:
@@ -163,6 +174,7 @@ class _Host:
             self._sync_folders(_CUT_OFF)
             raise
         ending = self._ending(launch.program, ended, failed_step)
+        # If the user edited the input files meanwhile, the job may have read two versions of its data.
         if ending.kind is EndingKind.SUCCEEDED and (changes := self._staging.describe_changed_inputs()):
             ending = replace(ending, kind=EndingKind.SETUP_FAILED, message=changes)
         if ended.code == KILLED.code and not ended.order:
@@ -174,6 +186,7 @@ class _Host:
         return ending if self._plan.shell else self._upload(ending, ended)
 
     def _run_servers(self) -> Ending:
+        """Take steps 1 to 4 for a host that serves a model, and return its ending."""
         from trainshed.agent.inference.host import ServerHost
 
         with self._orders.on_halt(self._abandon_preparation):
@@ -215,6 +228,7 @@ class _Host:
         checkpoints = self._checkpoints = self._follow_checkpoints(isolation)
         monitor = CommandMonitor(self._context, isolation, pipe, self._orders, checkpoints)
         ended = _CUT_OFF
+        # The folders whose size is the job's use of the disk. `upper` holds what it writes over a mounted input.
         folders = [
             workspace.ml,
             workspace.checkpoints,
@@ -237,21 +251,25 @@ class _Host:
                 self._start_syncing()
                 ended = monitor.until_exit()
             if ended.code and not ended.order and len(plan.hosts) > 1:
-                self._reporter.emit(CommandFailed())
+                self._reporter.emit(CommandFailed())  # So the other hosts need not wait for our upload.
             return ended, failed_step
         finally:
-            self._reporter.ring_gap_s = 0  # Announce output at once, since no monitor will do so later.
+            # The monitor lets output gather between rings of the doorbell. It has ended, so ring at once from now on.
+            self._reporter.ring_gap_s = 0
             if checkpoints:
                 checkpoints.note_end(ended_well=ended.went_well)
-            with suppress(OSError):  # The first process has gone, which is being reported already.
+            # `clear` kills what the command left running. It fails if the sandbox's first process has gone, and
+            # that is being reported already.
+            with suppress(OSError):
                 self._reporter.emit(meter.finish(isolation.clear()))
             isolation.close()
             pipe.drain()
             if launch.fork_server:
-                # The server then imports what this job did, ready for the next one.
+                # The fork server then imports what this job did, ready for the next one.
                 launch.fork_server.teach(workspace.sandbox_root)
 
     def _start_syncing(self) -> None:
+        """Start to upload checkpoints and continuous outputs in the background."""
         if self._plan.shell:
             return
         interval_s = self._plan.config.checkpoint_interval_s
@@ -261,12 +279,14 @@ class _Host:
             self._checkpoints.start(interval_s)
 
     def _follow_checkpoints(self, isolation: Isolation) -> CheckpointSync | None:
+        """Return what will store the job's checkpoints, not yet started, or None if it keeps none."""
         plan = self._plan
         folder = self._staging.checkpoint_folder
         if plan.checkpoints is None or folder is None or plan.shell:
             return None
         take_over = None
         if isinstance(isolation, Container):
+            # A container's files may be another user's, and only a file's owner can ask whether it is being written.
             take_over = partial(isolation.take_over, plan.checkpoints.local_path)
         return CheckpointSync(
             folder,
@@ -312,11 +332,16 @@ class _Host:
         )
 
     def _upload(self, ending: Ending, ended: CommandExit) -> Ending:
-        """Upload what the job saved. Return the ending, which is another one if that fails."""
+        """Upload what the job saved. Return the ending, which is another one if that fails.
+
+        Checkpoints and file-by-file outputs go first. Then come the outputs that are merged from all hosts into
+        one archive, such as the model. The first host makes that archive once the service's order MERGE says that
+        the others have stored their parts.
+        """
         plan = self._plan
         starts_again = ended.order in (AgentOrder.INTERRUPT, AgentOrder.VANISH)
         if starts_again:
-            # In strict mode an interruption comes with no last upload.
+            # A strict job is treated as on AWS, where an interruption comes with no last upload.
             problem = self._sync_folders(ended, skip=plan.strict)
         else:
             self._reporter.emit(PhaseEntered(Phase.UPLOADING, plan.phase_messages.uploading))

@@ -8,6 +8,10 @@ To blame a clue is to choose it as what ended the job. A clue's rule gives it a 
 "symptom" (see `Role` in `rules/loading.py`). A chain is a series of exceptions, each raised while the one
 before was being handled. The aftermath is what the log shows after each clue, which tells whether the job
 went on working.
+
+`facts.failed` is True or False if the job's result is known, and None if only the log can tell. A fix may hold
+fields such as `{whole_log}`, which `wording.fill` replaces with words that suit the job and its platform. An
+unsure diagnosis says in `missing` what the log does not show.
 """
 
 from collections.abc import Iterable, Sequence
@@ -55,6 +59,7 @@ def diagnose(
     facts = facts or Facts()
     matcher = Matcher(rules, is_server=facts.is_server)
     damage = ""  # A sentence on how the saved file is cut off or broken, if it is.
+    # Of a large log only excerpts are kept. They include the places that the user's own rules match.
     if is_saved_file:
         excerpts, damage = read_saved_log(log, matcher.find_user_matches)
     else:
@@ -65,13 +70,16 @@ def diagnose(
     closed_as_failed = any(
         f"{OWN_PREFIX}{heading}" in excerpts[-1].text for heading in ("Cause", "Likely cause")
     )
-    if facts.failed is None and (facts.oom_killed or facts.signal or facts.exit_code or closed_as_failed):
+    shows_failure = facts.oom_killed or facts.signal or facts.exit_code or closed_as_failed
+    if facts.failed is None and shows_failure:
         facts = replace(facts, failed=True)
+    # A FailureReason may be printed in pieces, or wrapped inside a drawn box. It is made whole before the scan.
     excerpts = [each._replace(text=with_printed_reasons_joined(each.text)) for each in excerpts]
     scan = scan_log(with_reasons_unboxed(read_lines(excerpts)), matcher)
     facts = replace(facts, platform=platform_of(excerpts, facts))
     diagnosis = replace(_judge(scan, facts, matcher), platform=facts.platform)
     if diagnosis.verdict != "no_failure":
+        # Add where the job crashed, and this job's own names and figures.
         diagnosis = tailor(explanation.with_crash_site(diagnosis, scan), scan.lines, facts)
     if matcher.skipped:
         note = f"(These rules of yours took too long and were skipped: {', '.join(matcher.skipped)}.)"
@@ -97,6 +105,7 @@ def _judge(scan: LogScan, facts: Facts, matcher: Matcher) -> Diagnosis:
             return explanation.of_blame(
                 Blame(hidden, related=[], chain=[hidden]), _HIDDEN_FAILURE, scan, facts
             )
+        # Even a job that succeeded may have been interrupted, and have begun again from nothing.
         return outcome.lost_progress(scan) or succeeded
     blame = find_blame(scan, aftermath)
     if from_signal := _from_signal(blame, scan, facts, matcher):
@@ -119,6 +128,7 @@ def _without_blame(scan: LogScan, aftermath: Aftermath, facts: Facts) -> Diagnos
         return ended
     # A wrapper is an error that only passes another one on.
     wrapped = any(clue.role == "wrapper" and not clue.is_warning for clue in scan.clues)
+    # `endings` are lines that only say that the job failed, and `unfinished` are tracebacks that are cut short.
     if facts.failed or scan.endings or scan.unfinished or wrapped:
         return outcome.unexplained_failure(scan, facts)
     if not scan.lines:
@@ -131,11 +141,16 @@ def _from_signal(blame: Blame | None, scan: LogScan, facts: Facts, matcher: Matc
     number = SIGKILL if facts.oom_killed else signal_of(facts)
     if number is None:
         return None
-    if blame and number != SIGKILL and (blame.clue.role in ("cause", "symptom") or blame.clue.frames):
-        return None
-    if blame and not (facts.signal or facts.oom_killed) and blame.last.uncaught:
-        return None  # A launcher such as torchrun passed on the exit code of a process that it killed.
+    if blame:
+        # A program's own error can lead to a signal such as SIGABRT, but SIGKILL comes from outside.
+        log_shows_error = blame.clue.role in ("cause", "symptom") or blame.clue.frames
+        if log_shows_error and number != SIGKILL:
+            return None
+        is_only_from_exit_code = not (facts.signal or facts.oom_killed)
+        if is_only_from_exit_code and blame.last.uncaught:
+            return None  # A launcher such as torchrun passed on the exit code of a process that it killed.
     name = signal_name(number)
+    # A "symptom" rule for the signal gives its usual reason, such as a lack of memory for SIGKILL.
     hit = matcher.for_signal(name, number)
     had_memory_left = number == SIGKILL and _had_memory_left(facts)
     if had_memory_left or not hit or hit.rule.role != "symptom":

@@ -2,7 +2,7 @@
 
 from trainshed.model.diagnosis import Facts
 
-# Linux's numbers, which are those of the job wherever its log is read.
+# These are Linux's numbers, since the job ran there. The `signal` module has those of the system that reads the log.
 SIGKILL = 9
 _SIGNALS = {
     1: "SIGHUP",
@@ -24,7 +24,7 @@ def signal_of(facts: Facts) -> int | None:
     if facts.signal:
         return facts.signal
     code = facts.exit_code or 0
-    if code < 0:
+    if code < 0:  # Python's subprocess reports a signal as its negative.
         return -code
     if code - _SHELL_SIGNAL_BASE in _SIGNALS:
         return code - _SHELL_SIGNAL_BASE

@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 DESCRIPTORS_PER_CONNECTION = 2
 _READ_BYTES = 4 * MAX_OUTPUT_BYTES
 _START_TRIES = 4
-# While an agent is silent, it is probed this often. The deadlines count such looks.
+# While an agent is silent, we look this often at whether its process still runs. The deadlines count looks and not
+# seconds, so that time in which the machine was suspended does not count.
 _LOOK_S = 2.0
 _LOOKS_FOR_A_START = 30
 _LOOKS_FOR_A_FROZEN_AGENT = 150
@@ -87,7 +88,10 @@ class LocalConnection:
             try:
                 rings = os.read(self._doorbell, 65536)
             except BlockingIOError:  # Somebody holds the doorbell open, and has not rung.
-                if await self._wait_for_ring(_LOOK_S) or await self._look_at_silent_agent():
+                if await self._wait_for_ring(_LOOK_S):
+                    continue
+                is_worth_waiting = await self._look_at_silent_agent()
+                if is_worth_waiting:
                     continue
                 break
             if rings:
@@ -144,11 +148,13 @@ class LocalConnection:
             return False
         self._starts_left -= 1
         self._looks_since_start = 0
-        with suppress(BlockingIOError):  # Too many others are waiting for one.
+        try:
             self._starter_pid = self._start_agent()
+        except BlockingIOError:  # Too many others are waiting for an agent, so this try does not count.
+            self._starts_left += 1
+        else:
             self._starter = None
             return True
-        self._starts_left += 1  # That try does not count.
         await asyncio.sleep(_LOOK_S)
         return True
 
@@ -166,12 +172,13 @@ class LocalConnection:
             return await self._start()
         if agent := self._find_agent():
             agent.look()
-            if agent.still_looks >= _LOOKS_FOR_A_FROZEN_AGENT:
+            if agent.still_looks >= _LOOKS_FOR_A_FROZEN_AGENT:  # So many in a row found that it had not run.
                 self._was_frozen = True
                 self.kill()
         return True
 
     def _look_at_starter(self) -> None:
+        """Count a look, and resume the process that starts agents if a signal has stopped it."""
         from trainshed.agent.control.liveness import LivenessProbe
 
         self._looks_since_start += 1

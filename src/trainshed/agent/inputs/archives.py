@@ -15,7 +15,9 @@ from trainshed.system.archives import MAX_SOURCE_ENTRIES, has_more_entries, read
 from trainshed.system.files import require_room
 from trainshed.system.workspace import Workspace
 
-_COUNT_AHEAD_AT = 10_000  # Entries. An archive with more is counted before the rest is unpacked.
+# After this many entries, the whole archive's are counted. That is far quicker than unpacking them, so an
+# archive with too many is refused early.
+_COUNT_AHEAD_AT = 10_000
 _MAX_DEPTH = 200
 # An archive may unpack to this many times its size, plus the spare bytes. Code and text grow tenfold or so,
 # and an archive that is made to fill the disk a thousandfold.
@@ -40,6 +42,7 @@ def unpack(archive: Path, folder: Path, workspace: Workspace, source: str, *, wh
     """Unpack a .tar.gz, which came from `source`. Links are made last, so that nothing is written through one.
 
     `source` and `what` name the archive in errors. Raises AttemptFailed if it is broken, too large or unsafe.
+    A symbolic link that leads to something hidden from the job is dropped without an error.
     """
     links: dict[Path, str] = {}  # The symbolic links to make, with their targets.
     limit_bytes = _SPARE_BYTES + _MAX_GROWTH * archive.stat().st_size
@@ -53,7 +56,7 @@ def unpack(archive: Path, folder: Path, workspace: Workspace, source: str, *, wh
                     raise AttemptFailed(f"{source} has over {MAX_SOURCE_ENTRIES:,} files.", _USE_A_CHANNEL)
                 # A hard link names an earlier member, its original, and becomes a copy of that.
                 original = _place(folder, member.linkname, source) if member.islnk() else None
-                if original and original not in links:
+                if original and original not in links:  # A symbolic link is not yet there to measure.
                     size_bytes += original.stat().st_size
                 else:
                     size_bytes += member.size
@@ -72,7 +75,7 @@ def unpack(archive: Path, folder: Path, workspace: Workspace, source: str, *, wh
                     require_room(folder, member.size)
                     with path.open("wb") as file:
                         shutil.copyfileobj(content, file, 1 << 20)
-                    path.chmod(member.mode & 0o777 | 0o600)
+                    path.chmod(member.mode & 0o777 | 0o600)  # Never setuid, and always open to its owner.
         for path, target in links.items():
             path.symlink_to(target)
         for path in [path for path in links if _leads_to_secrets(path, folder, workspace)]:
@@ -84,6 +87,7 @@ def unpack(archive: Path, folder: Path, workspace: Workspace, source: str, *, wh
 
 
 def _is_overfull(archive: Path, limit_bytes: int) -> bool:
+    """Return whether a quick count of the archive's headers finds too many entries."""
     with igzip.open(archive) as stream:
         return has_more_entries(stream, MAX_SOURCE_ENTRIES, within_bytes=limit_bytes)
 
@@ -110,4 +114,5 @@ def _leads_to_secrets(link: Path, folder: Path, workspace: Workspace) -> bool:
     hidden = (workspace.home.resolve(), all_jobs.resolve(), Path("/proc"))
     if any(real.is_relative_to(each) for each in hidden):
         return True
+    # A sandbox has its own /tmp, /run and the like, so the machine's files in those are hidden too.
     return is_private(str(real)) and os.path.exists(real)

@@ -2,6 +2,9 @@
 
 `prepare_container` fetches the job's inputs, and turns its mounts, variables and GPUs into flags for the engine,
 which is Docker or podman. `isolation.container` then runs it.
+
+A mount is a `Bind`, which shows a file or folder as it is, or an `Overlay`. An overlay shows a stack of folders, its
+`lowers`, as one, and keeps the job's writes out of them. The last of the lowers is the input's own folder.
 """
 
 import functools
@@ -39,7 +42,7 @@ _PASSED = re.compile(r"(?i)\w+_proxy|HF_\w+|PIP_(EXTRA_)?INDEX_URL|PIP_TRUSTED_H
 # Puts the job's code before any PYTHONPATH that the image has.
 _CODE_FIRST = 'export PYTHONPATH="/opt/ml/code${PYTHONPATH:+:$PYTHONPATH}"'
 _TOKEN_IN_CONTAINER = Path("/run/trainshed/hugging-face-token")
-cached_engine = functools.cache(find_engine)
+cached_engine = functools.cache(find_engine)  # `preparation.py` asks for the engine too.
 
 
 def prepare_container(context: HostContext, staging: Staging, image: str) -> Launch:
@@ -47,13 +50,14 @@ def prepare_container(context: HostContext, staging: Staging, image: str) -> Lau
     plan = context.plan
     workspace = context.workspace
     engine = cached_engine(plan.config.container_engine)
-    if len(plan.hosts) > 1 and plan.network.bridged:
+    if len(plan.hosts) > 1 and plan.network.bridged:  # The hosts share this machine.
         raise AttemptFailed(
             "A job in containers has one host on each machine.",
             "Use one instance, a Ray cluster, or an interpreter for the image.",
         )
     flags = engine.gpu_flags(plan.gpus)
-    # A function of the SDK's `@remote` is a script with no entry point.
+    # A function of the SDK's `@remote` is a script with no entry point. It is not started by the image's
+    # training toolkit, so we do the toolkit's part: we fetch the code and make the command.
     is_function = isinstance(plan.program, ToolkitScript) and plan.program.entry_point is None
     staging.fetch(overlays=engine.is_podman, as_toolkit=is_function)
     staging.run_preflight(interpreter=None)
@@ -63,6 +67,7 @@ def prepare_container(context: HostContext, staging: Staging, image: str) -> Lau
     variables = _inherited_variables(plan)
     token = workspace.scratch / "hugging-face-token"
     users_files = hugging_face.UsersFiles({**os.environ, **plan.passed_variables})
+    # The Hugging Face token on this machine is the owner's, so nobody else's job gets it.
     if plan.key_id == OWNER_KEY_ID and users_files.copy_token(token):
         token.chmod(0o666)  # For any user of the image. The home above it is private.
         mounts.append(Bind(token, _TOKEN_IN_CONTAINER, writable=True))
@@ -71,7 +76,7 @@ def prepare_container(context: HostContext, staging: Staging, image: str) -> Lau
         {"PYTHONUNBUFFERED": "1"} | platform_variables(plan, ML_ROOT, with_shim=False) | plan.variables
     )
     if gives_all_gpus(flags):
-        # The container has all of the machine's GPUs, and the request counts only the job's.
+        # The container sees all of the machine's GPUs, so CUDA_VISIBLE_DEVICES must narrow them to the job's.
         variables |= gpu_variables(plan.gpus, plan.variables.get("CUDA_VISIBLE_DEVICES"), sandboxed=False)
     program = Program(argv=("train",))  # A script is started by the image's own toolkit.
     cwd = ""
@@ -87,7 +92,7 @@ def prepare_container(context: HostContext, staging: Staging, image: str) -> Lau
         context.reporter.notice(notice)
     if plan.warm:
         context.reporter.say("The job starts cold: warm imports need the sandbox.")
-    if plan.shell:
+    if plan.shell:  # For `trainshed shell`, the command only keeps the container alive.
         program = waiting_for_shell(program)
     argv = program.argv
     names_own_entrypoint = isinstance(plan.program, Entrypoint) and plan.program.replaces_images
@@ -115,14 +120,14 @@ def _host_flags(plan: HostPlan, engine: Engine) -> list[str]:
         *(f"--add-host={host}:{address}" for host, address in addresses.items()),
         f"--shm-size={psutil.virtual_memory().total // 2}",
         f"--oom-score-adj={JOB_OOM_SCORE_ADJ}",
-        "--log-driver=none",
-        "--security-opt=label=disable",
+        "--log-driver=none",  # The agent reads the output, so the engine need not keep it.
+        "--security-opt=label=disable",  # SELinux would keep the container out of the mounted folders.
         f"--label=trainshed.job={plan.job_name}",
     ]
     if engine.is_podman:
         flags.append("--http-proxy=false")  # The job has its caller's proxy, and not the service's.
     if engine.limits_threads:
-        flags.append("--pids-limit=-1")
+        flags.append("--pids-limit=-1")  # Lifts the engine's default limit on threads.
     return flags
 
 
@@ -131,6 +136,7 @@ def _network_flag(plan: HostPlan, engine: Engine) -> str:
     if plan.server is None:
         return "--network=none" if plan.network_isolation else "--network=host"
     if engine.has_local_namespaces:
+        # The agent can join the container's network namespace, and reaches the server from inside it.
         return "--network=none"
     if plan.network_isolation:
         raise AttemptFailed(
@@ -175,16 +181,22 @@ def _as_one_command(program: Program) -> Program:
 
 
 def _mountable(context: HostContext, mounts: Sequence[Mount]) -> Iterator[Mount]:
-    """Yield mounts that an engine can make. Its overlays have one lower folder, so others become copies."""
+    """Yield the mounts in forms that an engine can make.
+
+    An input with symbolic links that lead out of its folder comes as an overlay of two folders, of which the top one
+    has corrected links. Each hidden target of those links comes as a bind at its own path. An engine's overlay takes
+    only one folder, so such an input is copied, with the files that its links lead to.
+    """
     for mount in mounts:
         if isinstance(mount, Overlay) and len(mount.lowers) > 1:
             source = mount.lowers[-1]
             context.reporter.say(f"Copying {source} for the container, since it has links to other folders.")
             copy = context.workspace.host_path(mount.target)
             copy_folder(source, copy, home=context.home.root)
-            yield Bind(copy, mount.target, writable=True)  # The input around it may be a mount.
+            # The copy lies in the host's /opt/ml, but another input's mount may cover that place.
+            yield Bind(copy, mount.target, writable=True)
         elif isinstance(mount, Bind) and mount.source == mount.target:
-            continue  # It only shows the target of such a link, which the copy has by now.
+            continue  # This is the target of an input's link, which the input's copy holds.
         else:
             yield mount
 
@@ -200,9 +212,10 @@ def _plainly_named(mount: Mount, scratch: Path) -> Mount:
 
 
 def _to_take_back(context: HostContext, engine: Engine, mounts: Sequence[Mount]) -> list[Path]:
-    """Return the folders whose files become ours after the job.
+    """Return the folders whose files are given to the agent's user, with chown, after the job.
 
-    A file system may hold other people's files, which an engine that runs as root would take too.
+    What a container writes may belong to the image's user. The folder of a file-system channel (EFS or FSx) is left
+    out if the engine runs as root, since it may hold other people's files, whose owner would change too.
     """
     shared = {Path(each.path) for each in context.plan.inputs if each.channel.file_system}
     folders = []

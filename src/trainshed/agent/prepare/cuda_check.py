@@ -70,9 +70,10 @@ def start_cuda(gpus: Sequence[Gpu]) -> None:
 def start_cuda_in_sandbox(gpus: Sequence[Gpu], folder: Path, *, own_processes: bool) -> None:
     """Start CUDA as a job with these GPUs would, in a folder that is then removed. Raises AttemptFailed.
 
-    `own_processes` gives the sandbox a pid namespace.
+    `trainshed doctor` calls this. `own_processes` gives the sandbox a pid namespace.
     """
     prefixes = {Path(sys.prefix), Path(sys.base_prefix)}
+    # Hide what is hidden from the owner's jobs, but show the folders of this Python, which runs the check.
     mounts = Masks([], for_owner=True).apply([Bind(prefix, prefix) for prefix in prefixes])
     variables = {**os.environ, **gpu_variables(gpus, None, sandboxed=True)}
     layout = make_layout(
@@ -95,6 +96,7 @@ def start_cuda_in_sandbox(gpus: Sequence[Gpu], folder: Path, *, own_processes: b
 
 
 def _command(gpus: Sequence[Gpu]) -> tuple[str, ...]:
+    """Return the command that runs `_START_CUDA`. With -IS, Python ignores its variables and site-packages."""
     # A MIG device is a slice of a GPU, and CUDA gives a process only one of them.
     expected = 1 if any(is_mig(gpu) for gpu in gpus) else len(gpus)
     return (os.path.realpath(sys.executable), "-IS", "-c", _START_CUDA, str(expected))

@@ -1,4 +1,8 @@
-"""How commands print: tables, times, statuses and JSON. Callers first clean any text that comes from a job."""
+"""How commands print: tables, times, statuses and JSON.
+
+Text from a job may hold a terminal's control codes. Most functions here print what they are given, so callers first
+pass such text through `one_line`, `plain` or `plain_rows`.
+"""
 
 import json
 import math
@@ -106,8 +110,9 @@ def elapsed(started_at: float, ended_at: float | None) -> str:
 
 
 def format_duration(seconds: float) -> str:
-    """Return a duration in its two largest units. The odd bounds keep rounding from giving "1000 ms" or "60.0 s"."""
+    """Return a duration in its two largest units, such as "2 h 5 min". Below a minute it has one unit."""
     seconds = max(0.0, seconds)
+    # The bounds lie just below 1 and 60, so that rounding cannot give "1000 ms" or "60.0 s".
     if seconds < 0.9995:
         return f"{seconds * 1000:.0f} ms"
     if seconds < 59.95:

@@ -1,4 +1,4 @@
-"""Prints an execution's steps: once, as a live table on a terminal, or as a line for each change."""
+"""Prints the steps of a pipeline's execution: once, as a live table on a terminal, or as a line for each change."""
 
 import sys
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ _LINES_AROUND_TABLE = 3
 def follow_new_execution(connection: Connection, arn: str, *, detach: bool, as_json: bool) -> None:
     """Follow an execution that was just started or, with `detach`, only print its id or its JSON."""
     if not detach:
-        follow_to_end(connection, arn, as_json)
+        follow_to_end(connection, arn, as_json=as_json)
         return
     execution = find_execution(connection, arn)
     print_notices(execution)
@@ -91,7 +91,10 @@ def _draw_live(updates: Iterator[ExecutionDetails]) -> ExecutionDetails:
 
 
 def _steps_in_view(steps: list[StepItem], room: int) -> list[StepItem]:
-    """Return at most `room` steps, in order: those that run, then those that ended last, then those to come."""
+    """Return at most `room` of the steps, in their own order.
+
+    Those that run are chosen first, then those that ended last, and then those to come.
+    """
 
     def rank(step: StepItem) -> tuple[int, float]:
         if step["status"] in _NOT_STARTED:
@@ -159,7 +162,7 @@ def _remark(step: StepItem) -> str:
     if step["reused_from"]:
         return f"kept from {step['reused_from']}"
     remarks = []
-    if step["outcome"] is not None:
+    if step["outcome"] is not None:  # A Condition step's True or False.
         remarks.append(str(step["outcome"]))
     if step["callback"]:
         remarks.append(f"waits for an answer to the token {step['callback']['token']}")

@@ -54,7 +54,7 @@ def endpoints(
         return
     endpoint = find_endpoint(connection, name)
     if logs:
-        _print_logs(connection, endpoint, follow, tail)
+        _print_logs(connection, endpoint, follow=follow, tail=tail)
     elif delete:
         delete_endpoint(connection, endpoint)
         if as_json:
@@ -62,6 +62,7 @@ def endpoints(
         else:
             click.echo(f"Deleted the endpoint {endpoint['name']}.")
     else:
+        # A model's origin is the jobs, code and data that made it.
         models = connection.call_api("GET", endpoint_path(endpoint["name"], "origin"))["models"]
         if as_json:
             output.print_json({**endpoint, "models": models})

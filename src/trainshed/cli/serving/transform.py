@@ -74,6 +74,7 @@ def transform(
     model = prepare_model(connection, **flags)
     name = name or unique_name("transform")
     model_name = unique_name(name)
+    # This folder takes what is uploaded of the model and the input, and by default the answers too.
     folder = S3Location(connection.default_bucket, model_name)
     local_inputs = LocalInputs(connection, folder)
     input_uri = local_inputs.add("input", source)
@@ -105,7 +106,7 @@ def transform(
     if max_payload_mb is not None:
         request["MaxPayloadInMB"] = max_payload_mb
     local_inputs.upload()
-    for notice in model.create(model_name, folder, {}):
+    for notice in model.create(model_name, uploads=folder, tags={}):
         output.note(one_line(notice))
     try:
         connection.sagemaker("CreateTransformJob", request)
@@ -115,7 +116,8 @@ def transform(
     output.note(
         output.dim(one_line(f"The answers go to {destination['S3OutputPath'].removeprefix('file://')}."))
     )
-    follow_new_job(find_job(connection, f"transform/{name}")[0], (), detach=detach, as_json=as_json)
+    job, _ = find_job(connection, f"transform/{name}")
+    follow_new_job(job, notices=(), detach=detach, as_json=as_json)
 
 
 def _guess_type(connection: Connection, source: str) -> str:
@@ -132,6 +134,7 @@ def _guess_type(connection: Connection, source: str) -> str:
 
 
 def _first_file(connection: Connection, source: str) -> str | None:
+    """Return the name of the input's first file, or None. Empty objects and a folder's dot-files do not count."""
     path = local_path(source)
     if path is None:
         return next((key for key, size in connection.list_objects(s3_location(source)) if size), None)

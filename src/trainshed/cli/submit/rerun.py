@@ -150,13 +150,15 @@ def rerun(
         elif needs_checkpoints and not had_checkpoints:
             checkpoint_s3_uri = default_checkpoints(connection, name)
     if settings["instance_type"] and "sagemaker_instance_type" in first.get("HyperParameters", {}):
-        hyperparameters.setdefault("sagemaker_instance_type", settings["instance_type"])  # Launchers read it.
+        # Distributed launchers read the instance type from this hyperparameter, so it must change too.
+        hyperparameters.setdefault("sagemaker_instance_type", settings["instance_type"])
     # A job from AWS has no interpreter yet. One of ours keeps its own, unless --python names another.
     interpreter = chosen_interpreter(python) if python or aws else None
     if interpreter:
+        # `elsewhere` tells the service that the caller, and so this interpreter, is on another machine.
         options |= {"interpreter": interpreter, "elsewhere": service_is_elsewhere()}
     if python:
-        options["own_python"] = True
+        options["own_python"] = True  # Use that interpreter whatever the image has.
     if kind == "training" and not source_dir and not aws:
         options["notices"] = edit_notices(connection, first)
     changes = Changes(
@@ -234,7 +236,7 @@ def _new_source(
     """Return the files of the new code, without the job's own local inputs and results."""
     require_own_code(first)
     script = script_settings(first.get("HyperParameters", {}), first.get("Environment", {}))
-    program = script[0] if script else ""
+    program = script[0] if script else ""  # `script` is the entry point and the URI of its code.
     if script and not (source_dir / program).is_file():
         raise TrainshedError(
             f"The job's script, {program}, is not in {source_dir}.", "Name the folder that holds it."
@@ -272,7 +274,7 @@ def _upload(connection: Connection, first: dict[str, Any], source: Source, folde
         return f"{location}/"
     archive = SOURCE_ARCHIVE
     if not script_settings(first.get("HyperParameters", {}), first.get("Environment", {})):
-        # ModelTrainer's driver unpacks its archive by name.
+        # ModelTrainer names no script in those settings. Its driver unpacks the archive by name, so keep that.
         archive = channel_uris(first).get(CODE_CHANNEL, archive).rpartition("/")[2]
     location = folder.child(f"source/{archive}")
     source.upload(connection, location)

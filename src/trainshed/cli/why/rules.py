@@ -1,4 +1,7 @@
-"""Reads the user's own rules of diagnosis."""
+"""Reads the user's own rules of diagnosis, for `trainshed why`.
+
+A rule pairs a pattern in a log with a cause and a fix. The user's are tried before the built-in ones.
+"""
 
 import os
 from pathlib import Path

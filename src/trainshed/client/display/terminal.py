@@ -4,7 +4,7 @@ import os
 import re
 
 from trainshed.model.data.escapes import CONTROL_CHARACTER, ESCAPE_SEQUENCE
-from trainshed.model.data.escapes import plain as plain
+from trainshed.model.data.escapes import plain as plain  # Other modules import it from here.
 
 # Such as ESC[1;31m for bold red.
 _COLOUR = r"\x1b\[[0-9;:]{0,64}m"

@@ -1,4 +1,8 @@
-"""Pickles a call, and unpickles what comes back."""
+"""Pickles the call of a remote function, and unpickles what comes back.
+
+A remote function is one that `remote` has wrapped, so that it runs as a job. `call.py` sends the pickles, and
+`guest/function.py` loads them in the job.
+"""
 
 import dis
 import inspect
@@ -59,7 +63,12 @@ def check_arguments(function: Callable[..., Any], args: Sequence[Any], kwargs: M
 def pickle_call(
     function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[bytes, set[str]]:
-    """Return the pickles of the call and of its part of `__main__`, and the modules that it may import."""
+    """Return two pickles in a row, and the modules that the call may import.
+
+    The first pickle is the call. The second holds, by name, the functions and classes of the caller's `__main__`
+    that the call uses. The job puts those into its own `__main__`, where plain pickle looks for them, as in
+    `torch.save` and multiprocessing.
+    """
     try:
         return _dump((function, args, kwargs))
     except Exception as error:
@@ -111,7 +120,8 @@ class _Unpickler(pickle.Unpickler):
         if name != "_class_setstate" or not module.startswith("cloudpickle"):
             return found
         # cloudpickle would overwrite the methods of a class from `__main__` with the job's copies, which
-        # no longer see this process's globals.
+        # no longer see this process's globals. `_class_setstate(kind, state)` does that, so a class that is
+        # defined here skips it.
         return lambda kind, state: kind if _is_defined_here(kind) else found(kind, state)
 
 

@@ -47,6 +47,7 @@ def wait_until_settled(
     """
     while True:
         try:
+            # The service holds its answer back for up to `wait_s`, so this loop needs no sleep.
             described = connection.call_api("GET", "/_trainshed/endpoint", {"name": name, "wait_s": _WAIT_S})
             if described["EndpointStatus"] not in _CHANGING:
                 return described
@@ -103,6 +104,7 @@ class EndpointLog:
     def skip(self, endpoint: EndpointDetails, *, keep_lines: int = 0) -> None:
         """Pass over what the replicas have printed so far, except the last `keep_lines` of the current ones."""
         for replica in endpoint["replicas"]:
+            # The last replica counts even if it has ended, so that a failed endpoint still has a log to show.
             is_current = replica["ended_at"] is None or replica is endpoint["replicas"][-1]
             kept = keep_lines if is_current else 0
             self._next_lines[replica["address"]] = max(replica["log_lines"] - kept, 0)

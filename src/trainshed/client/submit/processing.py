@@ -106,11 +106,13 @@ class ProcessingSubmission:
         variables = {}
         inputs = [_input(CODE_INPUT, str(self._archive), CODE_FOLDER)]
         for name, uri in sources.items():
-            folder = variables[_variable("INPUT", name)] = f"{PROCESSING_ROOT}/input/{name}"
+            folder = f"{PROCESSING_ROOT}/input/{name}"
+            variables[_variable("INPUT", name)] = folder
             inputs.append(_input(name, uri, folder))
         outputs = []
         for name, uri in targets.items():
-            folder = variables[_variable("OUTPUT", name)] = f"{PROCESSING_ROOT}/output/{name}"
+            folder = f"{PROCESSING_ROOT}/output/{name}"
+            variables[_variable("OUTPUT", name)] = folder
             target = {"S3Uri": uri, "LocalPath": folder, "S3UploadMode": "EndOfJob"}
             outputs.append({"OutputName": name, "S3Output": target})
         if len(variables) < len(sources) + len(targets):
@@ -120,6 +122,7 @@ class ProcessingSubmission:
             )
         application = {
             "ImageUri": settings.image_uri,
+            # Bash gets the code's folder as $0, in which it unpacks the archive, and the command as $@.
             "ContainerEntrypoint": ["/bin/bash", "-ec", UNPACK_AND_RUN, CODE_FOLDER, *command],
         }
         if arguments:

@@ -62,9 +62,8 @@ def sharpen(diagnosis: Diagnosis, facts: JobFacts) -> Diagnosis:
     """Return the diagnosis with what the job's facts add to it."""
     if advice := _unstartable_script(facts):
         # Whatever the log shows then, such as a notebook's saved output, is beside the point.
-        return _with_advice(
-            Diagnosis("cause", "entry_point", "", sure=True, platform="trainshed"), advice, facts
-        )
+        blank = Diagnosis(verdict="cause", kind="entry_point", summary="", sure=True, platform="trainshed")
+        return _with_advice(blank, advice, facts)
     if diagnosis.verdict != "cause":
         # With no exit code, pip never ran: we refused the requirements ourselves.
         is_refusal = facts.ending.kind is EndingKind.INSTALL_FAILED and facts.ending.exit_code is None
@@ -78,9 +77,9 @@ def sharpen(diagnosis: Diagnosis, facts: JobFacts) -> Diagnosis:
 def in_our_own_words(ending: Ending) -> Diagnosis:
     """Return the diagnosis of a job that trainshed itself refused or ended. Its message has cause and fix."""
     return Diagnosis(
-        "cause",
-        _KINDS_OF_ENDING.get(ending.kind, "request_rejected"),
-        ending.message,
+        verdict="cause",
+        kind=_KINDS_OF_ENDING.get(ending.kind, "request_rejected"),
+        summary=ending.message,
         retry_helps=ending.kind in PLATFORM_FAULTS or ending.kind is EndingKind.MAX_PENDING_EXCEEDED,
         sure=True,
         platform="trainshed",
@@ -111,6 +110,7 @@ def _with_advice(diagnosis: Diagnosis, advice: Advice, facts: JobFacts) -> Diagn
     diagnosis = replace(diagnosis, summary=mask.text(summary), kind=advice.kind or diagnosis.kind)
     if advice.doubt:
         diagnosis = replace(diagnosis, sure=False, missing=advice.doubt)
+    # A step is None if the job's client has no way to take it. The general fix is better than an incomplete one.
     steps = [step for step in advice.steps if step]
     if not steps or len(steps) < len(advice.steps):
         return diagnosis

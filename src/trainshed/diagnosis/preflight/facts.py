@@ -54,7 +54,7 @@ class Files(Protocol):
 
 
 class JobInterpreter(Protocol):
-    """The job's interpreter. Each answer is False when unsure."""
+    """Answers questions about the job's interpreter. A method that cannot tell returns False."""
 
     version: tuple[int, ...]  # Major and minor.
 
@@ -78,11 +78,11 @@ class PreflightJob(msgspec.Struct, frozen=True, kw_only=True):
     image_python: tuple[int, ...] = ()  # The version to expect, where there is no interpreter to ask.
     # The requirements' lines. None when the job may install anything, as setup.py can.
     requirements: tuple[str, ...] | None = ()
-    is_package: bool = False  # It is installed, and started with `python -m`.
+    is_package: bool = False  # The code is installed with pip, and started with `python -m`.
     arguments: tuple[tuple[str, str], ...] | None = ()  # Flags with their values. None when not known.
     channels: tuple[str, ...] = ()
     empty_channels: tuple[str, ...] = ()
-    variables: dict[str, str] = {}
-    spot: bool = False  # It asks for spot capacity, on which it may be interrupted.
+    variables: dict[str, str] = {}  # The environment variables from the request and from its caller.
+    spot: bool = False  # The job asks for spot capacity, on which it may be interrupted.
     checkpoint_path: str | None = None  # The job's folder for checkpoints. None if it keeps none.
     max_code_bytes: int  # How much Python may be parsed, in all files together.

@@ -10,7 +10,7 @@ from trainshed.model.errors import TrainshedError
 BLOCK_BYTES = 1 << 20
 
 _GZIP_MAGIC = b"\x1f\x8b"
-_GZIP_FORMAT = 16 + zlib.MAX_WBITS
+_GZIP_FORMAT = 16 + zlib.MAX_WBITS  # Adding 16 tells zlib to expect gzip's header and trailer.
 _MAX_UNPACKED_BYTES = 4 << 30  # A small upload must not keep the service busy for long.
 _NOT_TEXT = {
     b"PK\x03\x04": "a zip archive, or a document of Excel or Word",
@@ -42,7 +42,11 @@ def unpacked(log: str | bytes | Iterable[bytes]) -> Iterator[bytes]:
 
 
 def utf8_blocks(log: str | bytes | Iterable[bytes]) -> Iterator[bytes]:
-    """Yield blocks of about BLOCK_BYTES, however the input was divided."""
+    """Yield the log as UTF-8, in blocks of about BLOCK_BYTES, however the input was divided.
+
+    The first block tells the encoding. If it has carriage returns and no line feed, those are taken for the ends of
+    lines and become line feeds, until a block with a real line feed comes.
+    """
     decoder: codecs.IncrementalDecoder | None = None
     ends_lines_with_cr = False
     for index, block in enumerate(_regrouped(_chunks(log))):
@@ -61,7 +65,7 @@ def utf8_blocks(log: str | bytes | Iterable[bytes]) -> Iterator[bytes]:
 
 def _gunzipped(blocks: Iterator[bytes]) -> Iterator[bytes]:
     """Yield what one gzip file holds, or several that were joined, as CloudWatch's exports to S3 often are."""
-    member = zlib.decompressobj(_GZIP_FORMAT)
+    member = zlib.decompressobj(_GZIP_FORMAT)  # Unpacks one of the joined files, which gzip calls members.
     size = 0
     for packed in blocks:
         while packed:

@@ -5,6 +5,13 @@ last few distinct lines that hold each alarm. An alarm is a word such as "Error:
 
 A window is the bytes that are kept around one hit. An export is a log that a tool saved in a structured
 form, such as CloudWatch's JSON or CSV.
+
+`take_excerpts` works in these steps:
+
+1. It appends each block to the bytes that it holds.
+2. Whenever those outgrow the head and the tail together, `_sift` keeps the windows in them and drops all but the
+   tail. The first time, it also keeps the head.
+3. At the end, the head, the windows and the bytes still held are joined wherever they touch.
 """
 
 from collections import deque
@@ -16,7 +23,13 @@ _TAIL_BYTES = 384 << 10
 _MARGIN_BYTES = 5 << 10  # Kept on each side of a hit.
 _KEPT_AT_EACH_END = 5  # How many of the first, and of the last, hits of each alarm are kept.
 _HITS_PER_BLOCK = 1000
+# Hits are told apart by their shape: the first `_SHAPE_LETTERS` letters in the `_SHAPE_BYTES` that start at the hit.
+# So "Error: step 7" and "Error: step 8" have one shape.
+_SHAPE_BYTES = 160
+_SHAPE_LETTERS = 60
 _REMEMBERED_SHAPES = 20_000
+# The key under which all of `more_alarms` keep their windows, so that their number cannot make memory grow.
+_OTHER_ALARMS = b""
 
 _ALARMS = (
     b"Error:",
@@ -77,7 +90,7 @@ def take_excerpts(
     """
     windows_by_alarm: dict[bytes, _AlarmWindows] = {}
     head: list[_Span] = []
-    held = _Span(0, first_line, b"")  # What has been read and not yet searched. At last it is the log's tail.
+    held = _Span(0, first_line, b"")  # What is read and not yet dropped. In the end it is the log's tail.
     for block in blocks:
         if len(held.data) > _HEAD_BYTES + _TAIL_BYTES:
             held = _sift(held, windows_by_alarm, head, more_alarms)
@@ -107,15 +120,16 @@ class _AlarmWindows:
         self.last += [_window(span, hit) for hit in fresh[room:][-_KEPT_AT_EACH_END:]]
 
     def _fresh_hits(self, data: bytes, alarm: bytes, end: int) -> Iterator[int]:
-        """Yield the offset of each hit whose shape is new. A shape is the letters that start at a hit."""
+        """Yield the offset of each hit whose shape is new, from `_MARGIN_BYTES` up to `end`."""
         if len(self._shapes) > _REMEMBERED_SHAPES:
             self._shapes.clear()
-        hit = _MARGIN_BYTES - 1  # What lies before the margin is in the head, or was searched last time.
+        # The first `_MARGIN_BYTES` are part of the head, or were searched last time. Each search starts at `hit + 1`.
+        hit = _MARGIN_BYTES - 1
         for _ in range(_HITS_PER_BLOCK):
             hit = data.find(alarm, hit + 1, end + len(alarm))
             if hit < 0:
                 return
-            shape = data[hit : hit + 160].translate(None, _NOT_LETTERS)[:60]
+            shape = data[hit : hit + _SHAPE_BYTES].translate(None, _NOT_LETTERS)[:_SHAPE_LETTERS]
             if shape not in self._shapes:
                 self._shapes.add(shape)
                 yield hit
@@ -134,13 +148,13 @@ def _sift(
     if not head:
         head.append(held._replace(data=held.data[:_HEAD_BYTES]))
     cut = len(held.data) - _TAIL_BYTES
+    # The search goes one margin into the tail, and the next one starts there. So a margin is held before every hit.
     end = cut + _MARGIN_BYTES
     for alarm in _ALARMS:
         windows = windows_by_alarm.setdefault(alarm, _AlarmWindows())
         windows.scan(held, alarm, end)
     for alarm in more_alarms(held.data[_MARGIN_BYTES : end + _MARGIN_BYTES]):
-        # These share one entry, so that their number cannot make memory grow.
-        windows = windows_by_alarm.setdefault(b"", _AlarmWindows())
+        windows = windows_by_alarm.setdefault(_OTHER_ALARMS, _AlarmWindows())
         windows.scan(held, alarm, end)
     return _slice(held, cut, len(held.data))
 

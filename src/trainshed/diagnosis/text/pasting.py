@@ -1,5 +1,7 @@
 """Undoes what pasting and terminals do to a line: escapes, colours and scraps of JSON.
 
+`lines.py` calls `plain_text` as it turns a log's excerpts into lines.
+
 An export is a log that a tool saved in a structured form, such as CloudWatch's JSON or CSV. A whole export
 has a parser in `formats`. The patterns here handle the JSON that those parsers cannot: JSON that a message
 quotes, and a part of an export that was copied without its start.

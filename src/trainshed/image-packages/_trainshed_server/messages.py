@@ -76,7 +76,7 @@ def as_bytes(content: str | bytes | bytearray) -> bytes:
 
 
 def describe(error: BaseException) -> str:
-    """Return an exception as the last line of its traceback has it."""
+    """Return an exception's type and message, such as `ValueError: too few columns`."""
     return "".join(traceback.format_exception_only(type(error), error)).strip()
 
 

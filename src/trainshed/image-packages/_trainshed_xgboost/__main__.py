@@ -77,6 +77,7 @@ def _train(facts: Mapping[str, Any], arguments: argparse.Namespace) -> None:
     matrices = _matrices(tables, width, None if needs_values else settings.quantile_bins)
 
     model_path = os.path.join(facts["model_dir"], MODEL_NAME)
+    # Rabit is XGBoost's way of sharing results between hosts. Entering it waits for all of them.
     with Rabit(hosts, facts["current_host"]) as cluster:
         if settings.folds:
             output = facts["output_data_dir"]
@@ -121,6 +122,7 @@ def _agree_on_hosts(facts: Mapping[str, Any], tables: Mapping[str, Table | None]
         raise BadData("the channel train", "its rows have no features", "Put the features after each label")
     # For each width that a dense table has, one host that has such a table.
     columns = {count: host for host in hosts for count in reports[host]["columns"]}
+    # All dense tables must have one width, and no sparse table may be wider than they are.
     if columns and (len(columns) > 1 or min(columns) < width):
         problem = f"its rows have {min(columns)} features, and other rows have {max(width, *columns)}"
         raise BadData(f"the files of {columns[min(columns)]}", problem, "Give all files the same columns")
@@ -133,6 +135,7 @@ def _matrices(tables: dict[str, Table | None], width: int, quantile_bins: int | 
     for name in list(tables):
         table = tables.pop(name)
         assert table
+        # Query ids group the rows for ranking, and `to_dmatrix` sets those groups only on a matrix of values.
         is_binned = name == "train" and table.query_ids is None
         matrices[name] = to_dmatrix(table, width, quantile_bins=quantile_bins if is_binned else None)
         print(f"{name.capitalize()} matrix has {len(table.labels)} rows and {width} columns")

@@ -37,7 +37,8 @@ def save_model(booster: Any, path: str, tag: Version) -> None:
 def is_pickle(path: str) -> bool:
     with open(path, "rb") as file:
         start = file.read(64)
-    # XGBoost's binary format opens with a float, whose first byte may be anything.
+    # The first byte is no proof, since XGBoost's binary format opens with a float, which may start with any byte.
+    # A pickle also names the module of the model's class.
     return start.startswith(_PICKLE_OPENING) and b"xgboost." in start
 
 

@@ -53,7 +53,7 @@ def _uploaded_code(connection: Connection, job: dict[str, Any]) -> tuple[dict[st
     """Return the code files by name, and the folder that they came from if that was recorded."""
     script = script_settings(job.get("HyperParameters", {}), job.get("Environment", {}))
     uri = script[1] if script else None  # `script` is the entry point and the URI of its code.
-    if not uri or uri.startswith("/opt/ml/"):
+    if not uri or uri.startswith("/opt/ml/"):  # A path inside the job means that the code came as a channel.
         uri = channel_uris(job).get(CODE_CHANNEL, "")
     location = parse_location(uri)
     if not isinstance(location, S3Location):

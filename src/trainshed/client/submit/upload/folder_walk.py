@@ -79,6 +79,7 @@ class FolderWalk:
             real_path = Path(os.path.realpath(path)) if is_folder else real_parents[-1] / path.name
             ignored = inside_ignored or is_ignored(rules, path, is_folder=is_folder)
             reason: str | None
+            # Git never ignores what it tracks. `tracked` has those files, and the folders above them.
             if self._git and ignored and name not in self._git.tracked:
                 reason = IGNORED
             else:
@@ -103,7 +104,8 @@ def mode_and_size(path: Path) -> tuple[int, int]:
 
 
 def _why_left_out(real_path: Path, mode: int, real_parents: Sequence[Path]) -> str | None:
-    if stat.S_ISLNK(mode):
+    """Return why something of this kind or name is never uploaded, or None if it may be."""
+    if stat.S_ISLNK(mode):  # `mode_and_size` has followed any link that leads somewhere.
         return BROKEN_LINK
     if stat.S_ISREG(mode):
         return "it may hold secrets" if _SECRETS_FILE.fullmatch(real_path.name) else None

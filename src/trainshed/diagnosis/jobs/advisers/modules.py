@@ -16,6 +16,7 @@ from trainshed.diagnosis.jobs.facts import REQUIREMENTS, JobFacts
 from trainshed.diagnosis.jobs.steps import Advice, Step, edit, setting
 from trainshed.model.diagnosis import Diagnosis
 
+# The names of the rules of diagnosis that recognise a missing module in a log.
 _RULES = ("missing-module", "remote-module-missing", "no-pkg-resources")
 # The rule for a missing module says this of a name that projects give to their own modules.
 _OWN_CODE = "looks like your own code"
@@ -70,15 +71,16 @@ def _through_source_folder(facts: JobFacts, module: str) -> Advice | None:
     """Return the edits for code that names `src.utils` when src is the source folder itself."""
     if not facts.upload.script or posixpath.basename(facts.source_folder or "") != module:
         return None
-    inside = {re.split(r"[./]", name)[0] for name in facts.upload.names}
+    # What the source folder holds at its top, as modules: `utils` for utils.py or for utils/io.py.
+    top_modules = {re.split(r"[./]", name)[0] for name in facts.upload.names}
     # For the module src: `from src import`, or `src.utils` where that does not end a longer name or path.
     mention = re.compile(rf"\bfrom {module} import\b|(?<![\w./]){module}\.(\w+)")
     steps = []
     for name, number, line in facts.upload.lines():
-        # Each new text, by the old one. `from src import utils` becomes `import utils`.
+        # Each new text, by the old one. `from src import utils` becomes `import utils`, and `src.utils` loses `src.`.
         edits = {found[0]: found[1] or "import" for found in mention.finditer(line)}
         for old, new in edits.items():
-            if name.endswith(".py") and (new == "import" or new in inside):
+            if name.endswith(".py") and (new == "import" or new in top_modules):
                 steps.append(edit(facts, name, number, old, new))
     if not steps:
         return None
@@ -122,9 +124,10 @@ def _missing_package(facts: JobFacts, module: str) -> Advice | None:
     if facts.in_container and not facts.upload.names:
         step = Step(f"Add `RUN pip install {package}` to the image's Dockerfile, and build it again.")
         return Advice([step], f"The image {facts.job.spec.image} has no module {module}.")
-    if not facts.is_function and not (facts.upload.script or "").endswith(".py"):
+    runs_python = facts.is_function or (facts.upload.script or "").endswith(".py")
+    if not runs_python:
         return None  # No requirements are installed for a shell script.
-    if requirement_line(facts, package):
+    if requirement_line(facts, package):  # The requirements list it, so adding it again would not help.
         if facts.is_model_trainer and not facts.upload.names_requirements:
             note = f"ModelTrainer installs {REQUIREMENTS} only when SourceCode names it."
             return Advice(install_requirements(facts), summary, note)

@@ -3,7 +3,8 @@
 "The upload" is the code that was sent with the job, and the source folder is the user's folder from which
 that code came. The other advisers call these functions. A step is one thing that the user must do. It is
 None if the job's client (the tool that submitted it) has no way to do that, and the diagnosis then keeps
-its old fix.
+its old fix. `setting` makes a step from the named text in `wording.toml`. A job that `is_function` runs a
+remote function, and not a script.
 """
 
 import os
@@ -19,7 +20,7 @@ _IGNORED = "ignored by .gitignore"
 
 
 def left_behind(facts: JobFacts, path: str) -> Advice | None:
-    """Return why the upload lacks a relative path, and how to send it. It is None unless the user has the path."""
+    """Return why the upload lacks a relative path, and how to send it. Return None if that cannot be told."""
     folder = facts.source_folder
     if folder is None or path in facts.upload.names or path.startswith(("/", "..")):
         return None
@@ -63,7 +64,7 @@ def _why_left_out(facts: JobFacts, path: str) -> str | None:
     for notice in facts.job.spec.options.notices:
         if found := _LEFT_OUT.fullmatch(notice):
             names = re.sub(r" and \d+ more$", "", found["names"]).split(", ")
-            # A folder's name ends with a slash.
+            # Each name is the path itself or a folder above it: "data/" covers "data/a.csv", and not "database".
             if any(f"{path}/".startswith(f"{name.rstrip('/')}/") for name in names):
                 return found["reason"]
     return None

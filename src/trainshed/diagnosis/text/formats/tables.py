@@ -66,7 +66,8 @@ def find_columns(opening: str) -> Columns | None:
     """
     for number, line in enumerate(islice(opening.split("\n"), _LINES_BEFORE_A_HEADER), 1):
         line = line[:_MAX_HEADER_CHARACTERS].rstrip("\r")
-        for delimiter in "|" if line.startswith("|") else ",;\t":
+        delimiters = ("|",) if line.startswith("|") else (",", ";", "\t")
+        for delimiter in delimiters:
             cells = line.strip("| ").split("|") if delimiter == "|" else line.split(delimiter)
             names = [cell.strip('" \xa0').lower() for cell in cells]
             if all(map(_NAME.fullmatch, names)) and (columns := _from_header(names, number, delimiter)):
@@ -110,14 +111,14 @@ def read_drawn_table(blocks: Iterator[str], columns: Columns) -> Iterator[Event]
     """Yield the events of a table whose cells lie between `|`, as in `--output table` and Markdown."""
     lines = lines_of(blocks)
     yield from _lines_above(lines, columns)
-    row = ""
+    row = ""  # The lines so far of the row that is open. It is empty between rows.
     for number, line in enumerate(lines, columns.header_line + 1):
         if not row:
             first_number = number
             if not line.startswith("|"):
                 yield plain_event(number, line)
                 continue
-            if not line.strip("|+-: \r\n"):
+            if not line.strip("|+-: \r\n"):  # A border, such as `|---|---|`.
                 continue
         row += line
         # A message of several lines leaves its row open until the last of them.
@@ -227,7 +228,7 @@ def _event(cells: list[str], columns: Columns, line: int) -> Event:
         end = message + 1 + len(cells) - width
         cells[message:end] = [delimiter.join(cells[message:end]).rstrip(delimiter)]
     elif len(cells) < width:
-        if len(cells) <= max(message, time or 0):
+        if len(cells) <= max(message, time or 0):  # The message's cell or the time's is missing.
             return plain_event(line, delimiter.join(cells))
         cells += [""] * (width - len(cells))
     when = "" if time is None else cells[time].strip()
