@@ -1,13 +1,14 @@
 import hashlib
 import json
+from types import SimpleNamespace
 
 import boto3
 import pytest
 from botocore.config import Config
 
 from support import s3 as raw
-from support.endpoint import running_endpoint
 from support.s3 import new_bucket, read, refused, send, send_signed
+from support.shed import NO_ENGINE
 
 
 def client_with(shed, name, *, access_key_id=None, secret=None, **config):
@@ -94,30 +95,32 @@ def test_other_service_is_told_of_pass_through(shed, name, operation):
         getattr(client_with(shed, name, access_key_id="THEUSERSOWN"), operation)()
 
 
-def test_job_key_has_few_rights_and_ends(tmp_path):
-    with running_endpoint(tmp_path) as endpoint:
-        key = endpoint.call(endpoint.store.keys.issue_for_attempt, "my-job", 1, "owner")
-        s3, sagemaker = endpoint.client("s3", key), endpoint.client("sagemaker", key)
-        endpoint.connection = key
+def test_job_key_has_few_rights_and_ends(new_shed):
+    shed = new_shed()
+    name = shed.hold()
+    variables = shed.processes(name)[-1].environ()
+    key = {"access_key_id": variables["AWS_ACCESS_KEY_ID"], "secret": variables["AWS_SECRET_ACCESS_KEY"]}
+    s3, sagemaker, sts = (client_with(shed, service, **key) for service in ("s3", "sagemaker", "sts"))
+    as_job = SimpleNamespace(endpoint=shed.endpoint, connection=SimpleNamespace(**key))
 
-        s3.put_object(Bucket=new_bucket(s3), Key="checkpoint")
-        assert endpoint.client("sts", key).get_caller_identity()["Arn"].endswith("/my-job")
-        with refused("AccessDeniedException", '"sagemaker:StopTrainingJob" to the setting job_key_allows'):
-            sagemaker.stop_training_job(TrainingJobName="another")
-        for path in ("shutdown", "%6Beys", "jobs/last/shell"):
-            assert send_signed(endpoint, "POST", f"/_trainshed/{path}", service="trainshed").status == 403
-        # An encoded slash is a part of the name, as in KIND/NAME, so this is not the route of a shell.
-        assert (
-            send_signed(endpoint, "POST", "/_trainshed/jobs/last%2Fshell", service="trainshed").status == 404
-        )
+    s3.put_object(Bucket=new_bucket(s3), Key="checkpoint")
+    assert sts.get_caller_identity()["Arn"].endswith(f"/{shed.show(name)['Trainshed']['id']}")
+    with refused("AccessDeniedException", '"sagemaker:StopTrainingJob" to the setting job_key_allows'):
+        sagemaker.stop_training_job(TrainingJobName="another")
+    for path in ("shutdown", "%6Beys", "jobs/last/shell"):
+        assert send_signed(as_job, "POST", f"/_trainshed/{path}", service="trainshed").status == 403
+    # An encoded slash is a part of the name, as in KIND/NAME, so this is not the route of a shell.
+    assert send_signed(as_job, "POST", "/_trainshed/jobs/last%2Fshell", service="trainshed").status == 404
 
-        # Being told that the request is wrong shows that it passed the check.
-        with refused("AccessDeniedException"):
-            sagemaker.stop_hyper_parameter_tuning_job(HyperParameterTuningJobName="not a name")
-        endpoint.config.job_key_allows = ("sagemaker:StopHyper*",)
-        with refused("ValidationException"):
-            sagemaker.stop_hyper_parameter_tuning_job(HyperParameterTuningJobName="not a name")
+    # Being told that the request is wrong shows that it passed the check.
+    with refused("AccessDeniedException"):
+        sagemaker.stop_hyper_parameter_tuning_job(HyperParameterTuningJobName="not a name")
+    (shed.home / "config.toml").write_text(NO_ENGINE + 'job_key_allows = ["sagemaker:StopHyper*"]')
+    shed.run("pass")  # The service reads its config anew for each job.
+    with refused("ValidationException"):
+        sagemaker.stop_hyper_parameter_tuning_job(HyperParameterTuningJobName="not a name")
 
-        endpoint.call(endpoint.store.keys.revoke_for_job, "my-job")
-        with refused("InvalidAccessKeyId"):
-            s3.list_buckets()
+    shed.release(name)
+    shed.wait(name)
+    with refused("InvalidAccessKeyId"):
+        s3.list_buckets()
