@@ -161,9 +161,10 @@ class LazyGroup(click.Group):
             click.echo(err=True)
             ctx.exit(EXIT_INTERRUPTED)
         except OSError as error:
-            # What is still buffered can never be written, and would fail again as Python exits.
+            # If writing to stdout failed, flushing it would fail again as Python exits. So point it at /dev/null.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             if error.errno == errno.EPIPE:
+                # The reader has left, as `head` does. stderr may be the same pipe.
                 os.dup2(sys.stdout.fileno(), sys.stderr.fileno())
                 ctx.exit(EXIT_PIPE_CLOSED)
             subject = f"{error.filename}: " if error.filename else ""

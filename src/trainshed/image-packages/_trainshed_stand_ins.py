@@ -37,8 +37,9 @@ class _MissingModules:
     """An import hook that explains a stand-in's missing modules. It comes last, after every real finder."""
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> None:
+        # For a submodule, `path` has its package's folders. For a top-level module, it is None.
         if any(os.path.abspath(folder).startswith(_FOLDER + os.sep) for folder in path or ()):
-            # Python would replace a ModuleNotFoundError's message with its own.
+            # In `from package import module`, Python would replace a ModuleNotFoundError with an error of its own.
             raise ImportError(missing(name), name=name)
 
 

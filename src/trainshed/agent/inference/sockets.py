@@ -49,6 +49,8 @@ class SocketFile:
         if sys.platform != "linux":
             return self._short_path
         if self._pinned_path is None:
+            # O_PATH gives a descriptor that only refers to the file. Linux shows it as a path under /proc,
+            # which leads to that file whatever happens to its name.
             descriptor = os.open(self._short_path, os.O_PATH | os.O_NOFOLLOW)
             if not stat.S_ISSOCK(os.fstat(descriptor).st_mode):
                 os.close(descriptor)
@@ -115,6 +117,7 @@ def _address_towards(endpoint: str) -> tuple[socket.AddressFamily, str]:
     ipv4 = [each for each in found if each[0] == socket.AF_INET]
     family, _, _, _, address = (ipv4 or found)[0]
     with socket.socket(family, socket.SOCK_DGRAM) as probe:
+        # Connecting a UDP socket only makes the kernel choose a route, and so our own address.
         probe.connect(address)
         return family, probe.getsockname()[0]
 
@@ -122,6 +125,7 @@ def _address_towards(endpoint: str) -> tuple[socket.AddressFamily, str]:
 def _short_folder(folder: Path) -> str:
     """Return a short path of the folder, which the user's other processes can follow while the agent lives."""
     if sys.platform == "linux":
+        # The descriptor is never closed, since the path works only while it is open.
         return f"/proc/{os.getpid()}/fd/{os.open(folder, os.O_PATH)}"
     link = Path(tempfile.mkdtemp(prefix="trainshed-"), "link")
     link.symlink_to(folder)

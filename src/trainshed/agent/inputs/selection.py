@@ -28,7 +28,8 @@ class Selection(NamedTuple):
     prefix: str  # What the objects' names in a folder are relative to.
     objects: list[ListedFile]  # In order. A plain manifest may name one twice.
     manifest: ListedFile | None = None
-    lines: ManifestRecords | None = None  # Of an augmented manifest. Their numbers index `objects`.
+    # The lines of an augmented manifest. Where a line names an object, it holds that object's index in `objects`.
+    lines: ManifestRecords | None = None
 
     def digest(self) -> str:
         """Return a text that differs when an object was written, added or removed."""
@@ -62,12 +63,14 @@ class Selector:
             raise TrainshedError(error.message, hint) from None
 
     def _from_prefix(self, channel: str, source: S3Location, *, folder_only: bool) -> Selection:
+        # In a bucket that is linked to a folder, a file under this prefix that cannot be served is an error.
         needed = f"{source.key.removesuffix('/')}/" if folder_only and source.key else source.key
         objects = [
             each
             for each in self._transfer.list(source, needed_prefix=needed)
             if not folder_only or key_is_under(each.name, source.key)
         ]
+        # A key that ends with a slash only marks a folder. An empty listing is refused here too.
         if all(stored.name.endswith("/") for stored in objects):
             hint = hint_for_missing(source, self._transfer)
             raise TrainshedError(f"No S3 objects found under {source}.", hint)
@@ -129,7 +132,7 @@ class Selector:
             yield from self._transfer.list(S3Location(bucket, os.path.commonprefix(keys)))  # noqa: RUF071
             return
         for key in keys:
-            # Of all keys that start with this one, it comes first itself.
+            # A listing goes by prefix and is sorted, so the key itself comes first if it exists.
             yield from islice(self._transfer.list(S3Location(bucket, key)), 1)
 
 

@@ -3,6 +3,9 @@
 The user's script is often not the job's command, but runs below shells, an SDK's scripts, torchrun or mpirun.
 SIGTERM must reach the script so that it can save, and must not end those above it first. `stop_targets` walks
 the tree of processes to choose, and `terminate` signals the chosen.
+
+"Our launchers" are the programs in `guest/launchers/`, which start and connect the processes of a distributed job.
+A rank is one process of the script in such a job.
 """
 
 import os
@@ -40,6 +43,7 @@ def stop_targets(process: psutil.Process) -> list[psutil.Process]:
         # The name of our launcher, if the command is `python -E .../run_launcher.py NAME`.
         our_launcher = argv[3] if len(argv) > 3 and argv[2].endswith("/guest/run_launcher.py") else None
         if our_launcher == "shell_server":
+            # It runs the commands that other hosts send. Any ranks are below an MPI daemon that it has started.
             daemons = [each for each in process.children(recursive=True) if _program(each) in _MPI_DAEMONS]
             return [target for daemon in daemons for target in stop_targets(daemon)]
     except psutil.Error:
@@ -54,7 +58,7 @@ def stop_targets(process: psutil.Process) -> list[psutil.Process]:
         return [process]
     below = [target for child in children for target in stop_targets(child)]
     if is_driver and below:
-        return below
+        return below  # A driver is signalled itself only if it has no target below it.
     return [process, *below]
 
 
@@ -138,6 +142,7 @@ def _stop_signal(process: psutil.Process) -> int:
 def _serves_mpi_ranks(process: psutil.Process) -> bool:
     """Return whether it is a daemon of MPI, or an mpirun that has processes of the script below it."""
     program = _program(process)
+    # An mpirun is one of its own targets, so any further target lies below it.
     return program in _MPI_DAEMONS or (program in _MPI_MASTERS and len(stop_targets(process)) > 1)
 
 

@@ -2,6 +2,9 @@
 
 A host links or copies stored objects straight from the disk. It writes an upload into its outbox folder and
 reports that in the spool, and the service takes the file from there.
+
+A linked bucket stands for a folder, or for a bucket of an outside store such as AWS's. The service keeps a cache of
+outside objects on the disk. A `ListedFile`'s `handle` is the path of its content, or of its place in that cache.
 """
 
 import os
@@ -29,6 +32,7 @@ class LocalTransfer(Transfer):
         self._linked_buckets = plan.service.linked_buckets
 
     def fetch_all(self, wanted: Sequence[tuple[ListedFile, str]], *, may_share: bool) -> None:
+        """Put each file at its target. `may_share` allows hard links, as the targets are never written to."""
         # The objects of outside stores that the cache lacks, each with the path that it will have there.
         uncached: dict[Download, str] = {}
         for stored, target in wanted:
@@ -44,11 +48,12 @@ class LocalTransfer(Transfer):
         if not may_share:
             return
         for download, cached in uncached.items():
-            # The download has filled the cache, and one copy on the disk is enough.
+            # The download has also filled the cache. To save space, replace the target with a link to that copy.
+            # A link cannot overwrite a file, so it is made under another name first.
             with suppress(OSError):
-                spare = self._outbox.with_name("cached")
-                os.link(cached, spare)
-                os.replace(spare, download.target)
+                new_link = self._outbox.with_name("cached")
+                os.link(cached, new_link)
+                os.replace(new_link, download.target)
 
     def publish(self, changes: Sequence[Change]) -> None:
         events: list[AgentEvent] = []
@@ -59,6 +64,7 @@ class LocalTransfer(Transfer):
                 # Not through the spool, which the service applies at once: a linked store may be slow.
                 self._send(location, outbox_file)
             elif outbox_file:
+                # `kept` says that we leave the file in the outbox, for the service to remove.
                 events.append(Published(outbox_file.path.name, location, outbox_file.etag, kept=True))
             else:
                 events.append(Withdrawn(location))
@@ -76,7 +82,7 @@ class LocalTransfer(Transfer):
                 newer = next((each for each in self.list(stored.location) if each.name == stored.name), None)
                 if newer is None:
                     raise NotFound(f"{stored.location} was deleted while the job was fetching it.") from None
-                if newer == stored:
+                if newer == stored:  # It was not replaced, so another try would fail too.
                     if os.path.exists(stored.handle):
                         raise  # The source is there, so the fault is the target's.
                     raise integrity.damaged(stored.location, "It is missing.") from None
@@ -86,8 +92,8 @@ class LocalTransfer(Transfer):
 def _check(stored: ListedFile, target: str, *, is_copy: bool) -> None:
     """Raise TrainshedError if an object of our own store is not what was uploaded.
 
-    The content of a hard link is read only if it was written to since, so that staging a large data set stays
-    quick.
+    The content of a hard link is read only if the file has changed since it was stored, so that fetching a large
+    data set stays quick.
     """
     if isinstance(stored.location, S3Location) and stored.link is None:
         integrity.check_size(stored.location, target, stored.size)

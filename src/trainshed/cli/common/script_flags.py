@@ -41,7 +41,7 @@ def pairs_option(*names: str, metavar: str, help: str) -> Callable[[Command], Co
     return click.option(*names, multiple=True, callback=_pairs, metavar=metavar, help=f"{help} Repeatable.")
 
 
-# The flags that `process` has too.
+# The flags that `trainshed process` has too.
 source_dir_flag = click.option(
     "--source-dir", metavar="DIR", help="Upload this folder, not the script alone."
 )
@@ -191,7 +191,11 @@ def prepare_submission(
     no_gitignore: bool,
     **settings: Any,
 ) -> Submission:
-    """Return the job that the values of `script_flags` describe. Nothing is sent yet."""
+    """Return the job that the values of `script_flags` describe. Nothing is sent yet.
+
+    `settings` has the remaining flags, named as Estimator's arguments. Among them, `options` is the dict of
+    trainshed's own options from `option_flags`, such as {"warm": True}.
+    """
     if may_restart(settings, settings["options"]):
         settings["checkpoint_local_path"] = settings["checkpoint_local_path"] or "/opt/ml/checkpoints"
     # Only an interpreter that the user names with --python is used whatever the image.
@@ -210,4 +214,5 @@ def prepare_submission(
 
 def may_restart(settings: Mapping[str, Any], options: Mapping[str, Any]) -> bool:
     """Return whether the flags allow a second attempt, for which the job needs a place for checkpoints."""
+    # "faults" are the failures that the user has asked to rehearse, such as a lost host.
     return bool(settings["use_spot_instances"] or settings["max_retry_attempts"] or options.get("faults"))

@@ -32,7 +32,7 @@ def gc(dry_run: bool, retention_days: float | None, models: bool, as_json: bool)
       trainshed gc --dry-run
       trainshed gc --retention-days 7
     """
-    if math.isnan(retention_days or 0):
+    if math.isnan(retention_days or 0):  # click's FloatRange lets "nan" through.
         raise click.BadParameter("nan is not a number of days.", param_hint="'--retention-days'")
     request = {"dry_run": dry_run, "retention_days": retention_days, "models": models}
     answer = Connection.open().call_api("POST", "/_trainshed/gc", body=request)
@@ -46,6 +46,7 @@ def gc(dry_run: bool, retention_days: float | None, models: bool, as_json: bool)
         lines.append(f"and {len(rows) - REMOVALS_SHOWN:,} smaller ones, which --json lists")
     total = format_size(sum(entry["bytes"] for entry in removed))
     lines.append(f"{'Would free' if dry_run else 'Freed'} {total}." if removed else "Nothing to remove.")
+    # Each entry of "kept" describes something that was left in place, such as a job whose model an endpoint serves.
     lines += [f"Kept: {one_line(text)}" for text in answer["kept"][:KEPT_SHOWN]]
     if len(answer["kept"]) > KEPT_SHOWN:
         lines.append(f"Kept: {len(answer['kept']) - KEPT_SHOWN:,} more, which --json lists")

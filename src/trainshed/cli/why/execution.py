@@ -1,4 +1,4 @@
-"""What `trainshed why` says of an execution: the cause of the step that failed first."""
+"""What `trainshed why` says of a pipeline's execution: the cause of the step that failed first."""
 
 from trainshed.cli.common import output
 from trainshed.cli.pipelines.naming import execution_meant
@@ -25,9 +25,13 @@ def job_to_explain(subject: str) -> str | Diagnosis:
         return subject
     failed = failed_steps(execution)
     if not failed and execution["status"] in _NOT_FAILED:
-        return Diagnosis("no_failure", "none", _NOT_FAILED[execution["status"]], sure=True)
+        return Diagnosis(
+            verdict="no_failure", kind="none", summary=_NOT_FAILED[execution["status"]], sure=True
+        )
     if not failed:
-        return Diagnosis("cause", "pipeline", execution["failure_reason"] or "", sure=True)
+        return Diagnosis(
+            verdict="cause", kind="pipeline", summary=execution["failure_reason"] or "", sure=True
+        )
     first, *others = failed
     text = f"The step {first['name']} of {execution['pipeline']} {execution['id']} failed."
     if others:
@@ -36,4 +40,4 @@ def job_to_explain(subject: str) -> str | Diagnosis:
     if first["job"]:
         return first["job"]
     summary = first["cause"] or f"The step {first['name']} gave no message."
-    return Diagnosis("cause", "pipeline", summary, sure=True)
+    return Diagnosis(verdict="cause", kind="pipeline", summary=summary, sure=True)

@@ -32,7 +32,7 @@ def diagnose_job(name: str, rules_file: Path | None) -> tuple[str, Diagnosis, Co
     connection = Connection.open()
     try:
         job, details = find_job(connection, name)
-    except ServiceError:
+    except ServiceError:  # The name may be that of a tuning job.
         trial = first_failed_trial(connection, name)
         if trial is None:
             raise
@@ -48,7 +48,7 @@ def diagnose_job(name: str, rules_file: Path | None) -> tuple[str, Diagnosis, Co
         return reference, not_failed, None
     explanation = fetch_explanation(job)
     assert explanation.diagnosis is not None
-    # The service knew more than the log does, so only a user's rule replaces its diagnosis.
+    # The service had more to go on than the log, so its diagnosis stands unless one of the user's own rules matches.
     rules = users_rules(rules_file)
     by_rule = _by_users_rule(job, details["hosts"], rules) if rules else None
     return reference, by_rule or explanation.diagnosis, explanation.comparison
@@ -76,7 +76,7 @@ def _not_failed(status: str, phase: str | None) -> Diagnosis | None:
     summary = _NOT_FAILED.get(status, f"The job's status is {status}.")
     if phase in ("MaxRuntimeExceeded", "MaxWaitTimeExceeded"):
         summary = "The job was stopped at its time limit."
-    return Diagnosis("no_failure", "none", summary, sure=True)
+    return Diagnosis(verdict="no_failure", kind="none", summary=summary, sure=True)
 
 
 def _by_users_rule(job: Job, hosts: list[str], rules: list[Rule]) -> Diagnosis | None:

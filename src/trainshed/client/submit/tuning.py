@@ -25,6 +25,7 @@ def usual_regex(metric: str) -> str:
     """Return a regex for `loss=0.3`, `Loss: 0.3` and `"loss": 0.3`, but not `val_loss=0.3` or `val/loss=0.3`.
 
     It ignores case, and takes a space for an underscore: the metric `val_acc` is also found as `Val acc`.
+    The number may be quoted, or printed as in `loss=tensor(0.3)` or `loss=np.float32(0.3)`.
     """
     name = re.escape(metric).replace("_", "[_ ]")
     return rf"""(?i)(?<![\w/.-]){name}["']?\s*[=:]\s*["']?(?:tensor\(|np\.float\d\d\()?({_NUMBER})"""
@@ -79,14 +80,14 @@ def tuning_updates(connection: Connection, name: str) -> Iterator[dict[str, Any]
 def stop_all_tunings(connection: Connection) -> None:
     for tuning in list_tunings(connection):
         if tuning["HyperParameterTuningJobStatus"] == "InProgress":
-            name = {"HyperParameterTuningJobName": tuning["HyperParameterTuningJobName"]}
+            request = {"HyperParameterTuningJobName": tuning["HyperParameterTuningJobName"]}
             with contextlib.suppress(ServiceError):  # It has ended meanwhile.
-                connection.sagemaker("StopHyperParameterTuningJob", name)
+                connection.sagemaker("StopHyperParameterTuningJob", request)
 
 
 def list_tunings(connection: Connection) -> Iterator[dict[str, Any]]:
     """Yield the summary of every tuning job, newest first."""
-    page: dict[str, Any] = {"NextToken": ""}
+    page: dict[str, Any] = {"NextToken": ""}  # An empty token asks for the first page.
     while "NextToken" in page:
         asked = {"MaxResults": 100, "NextToken": page["NextToken"]}
         page = connection.sagemaker("ListHyperParameterTuningJobs", asked)

@@ -79,10 +79,11 @@ _NOT_EXCEPTIONS = re.compile(
 )
 # Python never prints this heading. An interpreter that it has called does, such as TorchScript's.
 _INNER_HEADING = re.compile(r"Traceback of [\w, ]{1,60} \(most recent call last\)")
-_IGNORED = re.compile(
+# A line that announces a traceback which Python reports and then goes on from.
+_ANNOUNCES_IGNORED = re.compile(
     r"Exception ignored|Error in atexit|--- Logging error ---|Error in sys\.excepthook|disabling SMDebug"
 )
-# Python prints an error in these, and goes on.
+# If a traceback's first frame is one of these functions, Python has printed the error and gone on.
 _CLEANS_UP_AT_EXIT = ("_run_finalizers", "_exitfunc", "__del__")
 # The file of a frame that is not the user's own code.
 _LIBRARY = re.compile(
@@ -105,6 +106,8 @@ _LOG_WORDS = re.compile(
 )
 _SOURCE_INDENT = 2  # How much further than its frame Python indents a line of source code.
 _LINES_AFTER_A_GUESS = 3  # A traceback that goes on within this many lines did not end at a guessed name.
+_LINES_AFTER_AN_ANNOUNCEMENT = 3  # A traceback this soon after `_ANNOUNCES_IGNORED` is the announced one.
+_LINES_FOR_ANY_NAME = 3  # `_ANY_NAME` counts only within this many lines below a frame.
 _LINES_WITHOUT_A_FRAME = 12  # After this many, a traceback is taken to be cut off.
 
 
@@ -167,14 +170,27 @@ def last_places(frames: Sequence[Frame]) -> list[str]:
     They are the last frame, the last one outside the standard library, and any of SageMaker Debugger
     (smdebug) near the end.
     """
-    outside = [frame for frame in frames if "-packages" in frame.file or not _LIBRARY.search(frame.file)]
+    outside_stdlib = [
+        frame for frame in frames if "-packages" in frame.file or not _LIBRARY.search(frame.file)
+    ]
     # The debugger's hook calls back into the framework, so its own frame is seldom the very last.
     hooks = [frame for frame in frames[-4:] if "smdebug" in frame.file and not users_frame(frames[-1:])]
-    return [place_of(frame) for frame in (*frames[-1:], *outside[-1:], *hooks)]
+    return [place_of(frame) for frame in (*frames[-1:], *outside_stdlib[-1:], *hooks)]
 
 
 class _Reader:
-    """Collects the tracebacks in one speaker's lines."""
+    """Collects the tracebacks in one speaker's lines, which `take` is given one by one.
+
+    1. A heading, or a frame outside any traceback, opens a traceback (`_begin`).
+    2. Each frame is added to the open traceback (`_take_frame`). Any other line may be decoration, the last frame's
+       source code or the exception (`_take_other`).
+    3. The exception closes it (`_close`). After a guess it stays open for a few lines, and a further frame takes the
+       guess back.
+    4. A chain link, such as "During handling of the above exception", makes the closed traceback the `earlier` of
+       the next one.
+
+    The `_take` methods return what `take` does: True for a line that is only a traceback's frame, code or decoration.
+    """
 
     def __init__(self, found: list[Traceback]) -> None:
         """Start outside any traceback. Each new one is added to `found`, which all readers share."""
@@ -183,17 +199,19 @@ class _Reader:
         self._closed: Traceback | None = None  # The last one that reached its exception.
         self._chained = False  # The next traceback was raised while `_closed` was being handled.
         self._ignored_until = -1  # A traceback that begins by this line is one that Python ignored.
-        self._since_frame = 0  # The lines that were read since the last frame.
+        # How far below the last frame we are, not counting decoration. The frame's source code is at 1.
+        self._since_frame = 0
         self._wrapped = ""  # The start of a path that rich has broken.
         self._frame_line: Line | None = None  # The line of the last frame.
 
     def take(self, index: int, line: Line) -> bool:
         """Read a line, and return whether it is a frame or source code."""
         text = line.text
+        # A guessed exception stands if no frame follows it soon.
         if self._open and self._open.is_guess and index > self._open.at + _LINES_AFTER_A_GUESS:
             self._open = None
-        if _IGNORED.search(text):
-            self._ignored_until = index + 3
+        if _ANNOUNCES_IGNORED.search(text):
+            self._ignored_until = index + _LINES_AFTER_AN_ANNOUNCEMENT
         if text.startswith(CHAIN_LINKS):
             self._open = None
             self._chained = True
@@ -226,13 +244,17 @@ class _Reader:
         return line.column == frame.column + _SOURCE_INDENT
 
     def _unwrapped(self, text: str) -> str:
-        """Join the parts of a frame's long path, which rich breaks to fit its box."""
+        """Join the parts of a frame's long path, which rich breaks to fit its box.
+
+        After "│ /opt/ml/co │", the line "│ de/train.py:3 in main │" gives "/opt/ml/code/train.py:3 in main".
+        A line that completes no frame is returned as it is.
+        """
         inside = self._wrapped + text.strip("│ ")
         whole = _RICH_FRAME.match(inside)
         is_start_of_path = inside.startswith("/") and not whole and " " not in inside.removesuffix(" in")
         self._wrapped = inside if is_start_of_path else ""
         if self._wrapped.endswith(" in") or re.search(r"\.py:\d+$", self._wrapped):
-            self._wrapped += " "
+            self._wrapped += " "  # The line was broken at a space, which stripping has removed.
         return inside if whole else text
 
     def _begin(self, index: int) -> Traceback:
@@ -248,7 +270,7 @@ class _Reader:
         fields = match.groupdict()
         frame = Frame(fields["file"], int(fields.get("line") or 0), fields.get("function") or "")
         traceback = self._open or self._begin(index)
-        if traceback.is_guess:
+        if traceback.is_guess:  # The traceback goes on, so the guessed name was not its exception.
             traceback.at = -1
             traceback.type = traceback.text = ""
             traceback.is_guess = False
@@ -265,9 +287,10 @@ class _Reader:
         `is_source` says that it may start with the frame's source code. Return False if it holds
         the exception.
         """
-        may_be_bare = is_source and "import " not in rest
+        # A name with no colon counts only after source code, and not as in `from errors import DataError`.
+        colon_is_optional = is_source and "import " not in rest
         named = next(
-            (match for match in named_exceptions(rest) if may_be_bare or match[0].endswith(":")), None
+            (match for match in named_exceptions(rest) if colon_is_optional or match[0].endswith(":")), None
         )
         if is_source and (source := rest[: named.start() if named else None].strip()):
             self._set_source(source)
@@ -279,12 +302,11 @@ class _Reader:
     def _take_other(self, index: int, text: str, *, is_indented: bool) -> bool:
         """Read a line of an open traceback that is not a frame: source code, or the exception."""
         assert self._open
-        self._since_frame += 1
-        if _DECORATION.match(text) and "❱" not in text:
-            self._since_frame -= 1
+        if _DECORATION.match(text) and "❱" not in text:  # Within rich's box, "❱" marks the line that failed.
             return True
+        self._since_frame += 1
         if numbered := _NUMBERED_SOURCE.match(text):
-            self._since_frame = 1
+            self._since_frame = 1  # However many lines of code are shown, they count as one.
             if numbered["arrow"]:
                 self._set_source(numbered["source"].rstrip("│ "), line=int(numbered["line"]))
             return self._take_rest(index, numbered["source"], is_source=False)
@@ -308,7 +330,7 @@ class _Reader:
         """Find the exception's name in a line. Just below a frame, more kinds of name count."""
         if frames:
             name = _ANY_NAME.match(text)
-            if name and self._since_frame <= 3 and not _NOT_EXCEPTIONS.match(name["type"]):
+            if name and self._since_frame <= _LINES_FOR_ANY_NAME and not _NOT_EXCEPTIONS.match(name["type"]):
                 return name
             # A class with an unusual name is known by the `raise` above it.
             word = _ANY_WORD.match(text)
@@ -317,6 +339,7 @@ class _Reader:
         return next(iter(named_exceptions(text)), None)
 
     def _set_source(self, source: str, line: int = 0) -> None:
+        """Give the last frame its source code, and the number `line` if it has none yet."""
         if self._open and self._open.frames:
             last = self._open.frames[-1]
             self._open.frames[-1] = replace(last, source=source[:200].rstrip("^~ "), line=last.line or line)

@@ -1,6 +1,7 @@
 """Parses a job's entry point and the uploaded modules that it imports, for the other checks to read.
 
-It stops at a limit on bytes and on modules, so that a large project does not delay its job.
+"The upload" is the code that was sent with the job, and the entry point is its main script. Parsing stops at a limit
+on bytes and on modules, so that a large project does not delay its job.
 """
 
 import ast
@@ -129,10 +130,11 @@ class Code:
         self._bytes_left -= len(source)
         python = self._job.python
         version = python.version if python else _OUR_PYTHON
+        minor_version = min(version, _OUR_PYTHON)[1]  # Our parser knows no syntax newer than its own.
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                tree = ast.parse(source, path, feature_version=min(version, _OUR_PYTHON)[1])
+                tree = ast.parse(source, path, feature_version=minor_version)
                 compile(tree, path, "exec", dont_inherit=True)  # Finds a stray `return`, and the like.
             return Module(path, source, tree)
         except (SyntaxError, ValueError) as error:
@@ -148,6 +150,7 @@ class Code:
         """Return whether the job's Python rejects the file too. A newer one may know more syntax."""
         if python := self._job.python:
             return python.version == _OUR_PYTHON or python.refuses(source)
+        # There is no interpreter to ask, so go by the version that the job's image is expected to have.
         is_no_newer = bool(self._job.image_python) and self._job.image_python <= _OUR_PYTHON
         return is_no_newer or isinstance(error, IndentationError) or bool(_NEVER_VALID.search(str(error)))
 

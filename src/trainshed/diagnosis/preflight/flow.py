@@ -75,6 +75,7 @@ class _Walk:
         elif isinstance(node, _DEFINITIONS):
             return True
         elif hasattr(node, "body") or isinstance(node, ast.Match):
+            # Any other statement that has a block of its own. `match` keeps its blocks in `cases`, not in `body`.
             return self._uncertain_statement(module, node)
         else:
             self._expression(module, node)
@@ -90,8 +91,8 @@ class _Walk:
             self._expression(module, node.iter)
         if any(_exits_with_success(module, inner) for inner in ast.walk(node)):
             self._may_have_ended = True
-        # The script's own top level, at depth 1, cannot return.
-        return self._depth == 1 or not _holds(node, ast.Return)
+        is_scripts_top_level = self._depth == 1  # No `return` can leave it.
+        return is_scripts_top_level or not _holds(node, ast.Return)
 
     def _import(self, module: Module, node: Import) -> None:
         module.note_import(node)  # Later calls are resolved through the names that it binds.
@@ -131,7 +132,7 @@ class _Walk:
         function = module.functions.get(name)
         if function is None or function in self._entered or function.decorator_list:
             return
-        # Calling a generator runs none of its body.
+        # Calling a generator runs none of its body. Searching the source first saves most walks of the tree.
         is_generator = b"yield" in module.source and _holds(function, ast.Yield, ast.YieldFrom)
         if not is_generator:
             self.enter(module, function)
@@ -148,6 +149,7 @@ def _exits_with_success(module: Module, node: ast.AST) -> bool:
     """Return whether `node` exits with success. After any other exit the job has failed anyway."""
     if not isinstance(node, ast.Call) or module.dotted(node.func) not in _EXITS:
         return False
+    # Success is no argument, or a false constant such as 0 or None.
     return all(isinstance(code, ast.Constant) and not code.value for code in node.args)
 
 

@@ -40,7 +40,8 @@ def read_saved_log(
 ) -> tuple[list[Excerpt], str]:
     """Return the excerpts of a file, and a sentence on how the file is broken, which is empty if it is whole.
 
-    `more_alarms` finds further words in a block whose surroundings must be kept.
+    An alarm is a word, such as "Error:", whose surroundings are kept. `more_alarms` returns further such words for a
+    block of the file.
     Raises TrainshedError for a file that cannot be read as a log.
     """
     blocks = utf8_blocks(unpacked(log))
@@ -70,6 +71,7 @@ def _is_newest_first(times: list[str], texts: list[str]) -> bool:
     falls = any(one > other for one, other in steps)
     if rises or falls:
         return not rises
+    # In a log that runs forwards, a traceback's heading comes just before its first frame.
     neighbours = list(pairwise(text.strip() for text in texts if text.strip()))
     forwards = any(one.endswith(f"{TRACEBACK_HEADING}:") and 'File "' in other for one, other in neighbours)
     backwards = any(other.endswith(f"{TRACEBACK_HEADING}:") and 'File "' in one for one, other in neighbours)
@@ -120,13 +122,14 @@ def _kept_events(excerpts: list[Excerpt]) -> list[KeptEvent]:
     for excerpt in excerpts:
         # Splitting gives the text before the first tag, and then each tag's three groups and its message.
         cut_text, *parts = _TAG.split(excerpt.text)
-        if events and "\x1f" not in cut_text:  # The excerpt starts within a long message.
+        starts_within_a_message = "\x1f" not in cut_text  # Otherwise the cut went through a tag.
+        if events and starts_within_a_message:
             events.append(KeptEvent(events[-1].line, "", "", cut_text))
         for line, time, stream, text in zip(parts[::4], parts[1::4], parts[2::4], parts[3::4], strict=True):
             host = _HOST.search(stream)
             events.append(KeptEvent(int(line), _sortable(time), host[0] if host else stream, text))
     if len({event.speaker for event in events if event.speaker}) == 1:
-        events = [event._replace(speaker="") for event in events]  # One stream is a plain log.
+        events = [event._replace(speaker="") for event in events]  # A single stream needs no label.
     if _is_newest_first([event.time for event in events], [event.text for event in events]):
         events.reverse()
     return events

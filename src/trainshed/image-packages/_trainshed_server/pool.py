@@ -23,8 +23,8 @@ from _trainshed_server.messages import log, text_response
 from _trainshed_server.settings import Settings
 
 _TIME_TO_PRINT_STACK_S = 0.1
-_PATIENCE_S = 1  # A client that has waited for longer may have left.
-_MOST_IDLE_DEATHS = 3  # Of workers that had no request, since the last answer.
+_HANG_UP_CHECK_AFTER_S = 1  # After a wait this long, check that the client is still there.
+_MOST_IDLE_DEATHS = 3  # How many workers that die while idle are replaced, counted since the last answer.
 
 
 @dataclass
@@ -105,7 +105,7 @@ class Pool:
                     each, f"gave no answer in {timeout_s} s. SAGEMAKER_MODEL_SERVER_TIMEOUT sets that limit."
                 )
                 continue
-            # Its channel stays open if a process that it forked lives on.
+            # A dead worker's channel stays open if a process that the worker forked lives on, so ask the kernel too.
             pid, status = os.waitpid(each.pid, os.WNOHANG)
             if pid:
                 self._forget(each)
@@ -143,7 +143,7 @@ class Pool:
         while self._waiting and self._idle:
             connection, since = self._waiting.popleft()
             now = time.monotonic()
-            if now - since > _PATIENCE_S and _has_hung_up(connection):
+            if now - since > _HANG_UP_CHECK_AFTER_S and _has_hung_up(connection):
                 self._connections.close(connection)
                 continue
             chosen = self._idle.pop()  # The one that worked last has the warmest caches.
@@ -216,18 +216,21 @@ class Pool:
         self._start_worker()
 
     def _give_up_on_worker(self, failure: LoadFailure) -> None:
-        """Carry on with the other workers, if there are any. Often there is no room for one more."""
+        """Shrink the pool for good to the workers that are left, or report the failure if there are none.
+
+        A further worker often fails to load only because there is no memory for another copy of the model.
+        """
         self._least = self._most = len(self._workers)
         if self._workers:
             log(f"The server carries on with {len(self._workers)} of its workers.")
         else:
             self._on_load(failure)
 
-    def _end(self, ending: _Worker) -> int:
+    def _end(self, target: _Worker) -> int:
         """Kill a worker, unless it has ended, and return its wait status."""
-        self._forget(ending)
-        os.kill(ending.pid, signal.SIGKILL)
-        return os.waitpid(ending.pid, 0)[1]
+        self._forget(target)
+        os.kill(target.pid, signal.SIGKILL)
+        return os.waitpid(target.pid, 0)[1]
 
     def _forget(self, ended: _Worker) -> None:
         self._workers.remove(ended)

@@ -46,6 +46,7 @@ class Supervisor:
             self._step()
         self._connections.stop_listening()
         self._connections.wait(0)  # Takes in the requests that have arrived, so that they are still answered.
+        # After a signal, finish the requests that are under way. Only after a failed load are any left to refuse.
         while self._exit_code == 0 and any(pool.is_busy for pool in self._pools()):
             self._step()
         for pool in self._pools():
@@ -89,7 +90,7 @@ class Supervisor:
         path = request.path.partition("?")[0]
         if request.method == "GET" and path == "/ping":
             self._connections.answer(exchange, self._health())
-        elif not self._only_pool and path.split("/")[1:2] == ["models"]:
+        elif not self._only_pool and path.split("/")[1:2] == ["models"]:  # /models or /models/...
             self._models.handle(exchange, request)
         else:
             self._connections.answer(exchange, text_response(f"There is no {request.method} {path}.", 404))

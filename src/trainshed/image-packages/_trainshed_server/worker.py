@@ -44,7 +44,7 @@ class LastWrite:
     """The time at which a worker last wrote to its client, in memory that it shares with the supervisor."""
 
     def __init__(self) -> None:
-        self._memory = mmap.mmap(-1, _TIME.size)
+        self._memory = mmap.mmap(-1, _TIME.size)  # -1 means no file. A fork shares this memory.
 
     def mark(self) -> None:
         _TIME.pack_into(self._memory, 0, time.monotonic())
@@ -56,6 +56,7 @@ class LastWrite:
 def lend(channel: socket.socket, connection: socket.socket) -> None:
     """Send a connection to the worker at the other end of the channel."""
     descriptors = array.array("i", [connection.fileno()])
+    # SCM_RIGHTS gives the receiver its own copy of a descriptor. At least one byte of data must go with it.
     channel.sendmsg([b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, descriptors)])
 
 
@@ -110,7 +111,7 @@ def _serve(channel: socket.socket, model: Model, last_write: LastWrite) -> None:
             return
         _, _, packed_descriptor = ancillary[0]
         descriptor = array.array("i", packed_descriptor)[0]
-        os.set_inheritable(descriptor, False)
+        os.set_inheritable(descriptor, False)  # A program that a handler starts must not hold it open.
         with socket.socket(fileno=descriptor) as connection:
             connection.setblocking(True)  # A handler may have set a default timeout.
             is_reusable = _answer(Exchange(connection, last_write.mark), model)
@@ -125,7 +126,7 @@ def _answer(exchange: Exchange, model: Model) -> bool:
         return False
     try:
         try:
-            if request.method == "GET":
+            if request.method == "GET":  # The supervisor sends us no GET but that of /execution-parameters.
                 exchange.send(model.execution_parameters())
             else:
                 exchange.send(model.invoke(request))

@@ -92,9 +92,9 @@ def _lines(pipe: IO[bytes]) -> Iterator[bytes]:
 
 
 def _tf_records(pipe: IO[bytes]) -> Iterator[bytes]:
-    """Yield TFRecords.
+    """Yield the content of each TFRecord.
 
-    Each is its size, a checksum, its content and another checksum, which are not verified.
+    A record is its size, a checksum, its content and another checksum. The checksums are not verified.
     """
     for size, _checksum in _headers(pipe, _TF_RECORD_HEADER):
         yield _exactly(pipe, size + _CHECKSUM_BYTES)[:size]
@@ -103,12 +103,12 @@ def _tf_records(pipe: IO[bytes]) -> Iterator[bytes]:
 def _record_io(pipe: IO[bytes]) -> Iterator[bytes]:
     """Yield RecordIO's records, joining those that were written in several parts."""
     record = b""
-    for magic, header in _headers(pipe, recordio.HEADER):
+    for magic, flag_and_size in _headers(pipe, recordio.HEADER):
         if magic != recordio.MAGIC:
             raise PipeModeDatasetException("The channel's data is not RecordIO. Check record_format.")
-        part, size = divmod(header, 1 << recordio.SIZE_BITS)
+        flag, size = divmod(flag_and_size, 1 << recordio.SIZE_BITS)
         record += _exactly(pipe, size + recordio.padding(size))[:size]
-        if part not in _MORE_PARTS_FOLLOW:
+        if flag not in _MORE_PARTS_FOLLOW:
             yield record
             record = b""
 

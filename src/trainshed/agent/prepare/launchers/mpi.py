@@ -4,6 +4,12 @@ The first host is the master, and the others are workers. A rank is one process 
 either "bridged", that is sandboxes with a virtual network on one machine, or on the nodes of a Ray cluster, where their
 paths may differ.
 
+These programs of `guest/launchers/` take part:
+
+1. lead.py is each host's command. On a worker, it runs a server for commands until the master's command has ended.
+2. On the master, it runs mpirun, which starts a daemon on each worker through ssh.py, our stand-in for `ssh`.
+3. mpirun and its daemons run rank.py for each rank, and that starts the user's program.
+
 Open MPI calls its settings MCA parameters, and reads each from a variable OMPI_MCA_NAME.
 """
 
@@ -50,16 +56,19 @@ def mpirun(
         *options,
     )
     rank_options = ["--torch"] if for_torch else []
-    rank = guest_command(guest_copy, "rank", *rank_options, *argv)
-    own = {}
+    rank_command = guest_command(guest_copy, "rank", *rank_options, *argv)
+    node_variables = {}
     if len(names) > 1 and not plan.network.bridged:
         # The master's paths mean nothing on another node. So each host keeps its own command for a rank in a variable,
         # and mpirun starts a shell there that runs it.
-        own = {_RANK_VARIABLE: shlex.join(rank), "OMPI_MCA_plm_rsh_agent": guest_copy.ssh.name}
-        rank = ("/bin/sh", "-c", f'{_TO_OWN_CODE}; eval "exec ${_RANK_VARIABLE}"')
-    command = (*shown, *(word for name in forwarded for word in ("-x", name)), *rank)
+        node_variables = {
+            _RANK_VARIABLE: shlex.join(rank_command),
+            "OMPI_MCA_plm_rsh_agent": guest_copy.ssh.name,
+        }
+        rank_command = ("/bin/sh", "-c", f'{_TO_OWN_CODE}; eval "exec ${_RANK_VARIABLE}"')
+    command = (*shown, *(word for name in forwarded for word in ("-x", name)), *rank_command)
     # As variables, these give way to the user's options instead of clashing with them.
-    settings = {
+    mca_defaults = {
         "pml": "ob1",  # Messages go over TCP or shared memory.
         "btl": "^openib",  # No InfiniBand.
         "btl_tcp_if_include": plan.network.interface,
@@ -74,10 +83,13 @@ def mpirun(
         argv=guest_command(guest_copy, "lead", "--together", "--", *masters_command),
         shown=(*shown, *argv) if group.is_master else (),
         variables={
-            **{f"OMPI_MCA_{name}": plan.variables.get(f"OMPI_MCA_{name}", v) for name, v in settings.items()},
+            **{
+                f"OMPI_MCA_{name}": plan.variables.get(f"OMPI_MCA_{name}", default)
+                for name, default in mca_defaults.items()
+            },
             **mpi_variables(guest_copy, group),
             **torch_variables(plan, group),
-            **own,
+            **node_variables,
         },
         search_first=(str(guest_copy.ssh.parent),),
     )

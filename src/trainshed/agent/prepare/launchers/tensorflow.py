@@ -1,7 +1,7 @@
 """Builds the launchers for TensorFlow's distribution strategies.
 
 Each sets TF_CONFIG as AWS's images do. That variable tells TensorFlow the hosts' addresses, and this one's
-role.
+role. The first host is the master, and the others are workers.
 """
 
 import json
@@ -15,7 +15,7 @@ from trainshed.model.plans.plan import HostPlan
 def mirrored(plan: HostPlan, group: HostGroup, argv: tuple[str, ...]) -> Launcher:
     """Return the launcher for MultiWorkerMirroredStrategy."""
     tasks = {"worker": _addresses(plan, group, Port.TF_MIRRORED)}
-    variables = _config(tasks, "worker", list(group.addresses).index(plan.host))
+    variables = _tf_variables(tasks, "worker", list(group.addresses).index(plan.host))
     return Launcher(argv=argv, shown=argv, variables=variables)
 
 
@@ -29,10 +29,11 @@ def parameter_server(
     master, *workers = _addresses(plan, group, Port.TF_WORKER)
     tasks = {"master": [master], "worker": workers, "ps": _addresses(plan, group, Port.TF_PARAMETER_SERVER)}
     role = ("master", 0) if group.is_master else ("worker", group.workers.index(plan.host))
+    # `guest/launchers/lead.py` runs the parameter server, and keeps the workers up until the master's command ends.
     return Launcher(
         argv=guest_command(guest_copy, "lead", "--together", "--beside=parameter_server", "--", *argv),
         shown=argv,
-        variables=group.variables() | _config(tasks, *role),
+        variables=group.variables() | _tf_variables(tasks, *role),
     )
 
 
@@ -40,8 +41,9 @@ def _addresses(plan: HostPlan, group: HostGroup, port: Port) -> list[str]:
     return [f"{name_of(plan, group, host)}:{port.of(plan)}" for host in group.addresses]
 
 
-def _config(tasks: dict[str, list[str]], kind: str, index: int) -> dict[str, str]:
+def _tf_variables(tasks: dict[str, list[str]], kind: str, index: int) -> dict[str, str]:
+    """Return the variables for the task `tasks[kind][index]`. `tasks` has the "host:port" addresses by kind."""
     config = {"cluster": tasks, "task": {"type": kind, "index": index}, "environment": "cloud"}
-    # gRPC would send the hosts' traffic through the proxy that is there for the outside.
+    # Otherwise gRPC would send the traffic between hosts through the job's HTTP proxy.
     exempt = ",".join(address.rpartition(":")[0] for addresses in tasks.values() for address in addresses)
     return {"TF_CONFIG": json.dumps(config), "no_grpc_proxy": exempt}

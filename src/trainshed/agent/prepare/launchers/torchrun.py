@@ -1,6 +1,6 @@
 """Builds the launcher for PyTorch's torchrun, which runs once on each host and starts that host's ranks.
 
-A rank is one process of the user's program. torchrun is wrapped in `guest/launchers/lead.py`, as other launchers are.
+A rank is one process of the user's program. `guest/launchers/lead.py` is the host's command, and it runs torchrun.
 """
 
 from trainshed.agent.prepare.guest_copy import GuestCopy
@@ -26,7 +26,7 @@ def torchrun(
         str(list(group.addresses).index(plan.host)),
     ]
     if argv[0] == "python":
-        script = argv[1:]
+        script = argv[1:]  # torchrun starts Python itself.
     else:
         script = argv
         options.append("--no_python")

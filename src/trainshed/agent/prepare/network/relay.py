@@ -1,4 +1,9 @@
-"""Carries connections out of a private network: to the service as they are, and elsewhere as an HTTP proxy."""
+"""Carries connections out of a private network: to the service as they are, and elsewhere as an HTTP proxy.
+
+The agent is outside a job's private network. It accepts connections on sockets within that network, and makes the
+onward connections itself. `private.py` sets that up for a job, and `agent/inference/` uses the same functions for a
+model's server. "Upstream" is a further proxy that this machine itself must go through.
+"""
 
 import base64
 import socket
@@ -84,7 +89,7 @@ def proxy(client: socket.socket, variables: Mapping[str, str]) -> None:
         if is_tunnel and not upstream:
             client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
             server.sendall(body)
-        else:
+        else:  # Pass the request on, to its server or to the upstream proxy.
             headers = [line for line in headers if not line.lower().startswith(("connection:", "proxy-"))]
             if not is_tunnel:
                 headers.append("Connection: close")  # The next request could be for another server.
@@ -127,8 +132,9 @@ def join(one: socket.socket, other: socket.socket) -> None:
                 sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while block := source.recv(_BLOCK_BYTES):
                 sink.sendall(block)
-            sink.shutdown(socket.SHUT_WR)
+            sink.shutdown(socket.SHUT_WR)  # Pass the end on. The other direction stays open.
         except OSError:
+            # Shutting both down also ends the copy in the other direction.
             for end in (source, sink):
                 with suppress(OSError):
                     end.shutdown(socket.SHUT_RDWR)

@@ -15,8 +15,10 @@ from trainshed.client.service.connection import Connection
 from trainshed.model.data.locations import S3Location
 from trainshed.model.errors import TrainshedError
 
-IN_MEMORY_BYTES = 1 << 20  # A larger source is packed into a temporary file, by a quicker library.
-# The header in which an archive records the folder that it came from. Every reader of tar ignores this one.
+# A larger source is packed into a temporary file, by the library isal, which is quicker than gzip.
+IN_MEMORY_BYTES = 1 << 20
+# The PAX header (tar's extended metadata) in which an archive records the folder that it came from, for a rerun or a
+# deployment to find. Programs that unpack tar ignore a comment.
 FOLDER_HEADER = "comment"
 
 
@@ -35,6 +37,7 @@ def upload_archive(
             _write_tar(compressed, entries, size_bytes, origin)
         connection.put_object(location, packed.getvalue())
         return
+    # These are imported late, so that a small upload does not wait for them.
     import tempfile
 
     from isal import igzip

@@ -47,14 +47,17 @@ class ToolkitModel(Model):
         content_type = request.header("Content-Type") or None
         accept = request.accept(self._default_accept)
         content = request.body.decode() if content_type in TEXT_TYPES else bytearray(request.body)
-        current = self._context.begin(request, accept)
+        processor = self._context.begin(request, accept)  # Hooks may set a status and headers in it.
         result = self._hooks.transform(self._model, content, content_type, accept)
         result, answer_type = self.body_and_type(result, accept)
         body = map(encode_result, result) if isinstance(result, Iterator) else encode_result(result)
-        return Response(body, answer_type, current.status, current.headers)
+        return Response(body, answer_type, processor.status, processor.headers)
 
     def body_and_type(self, result: Any, accept: str) -> tuple[Any, str]:
-        """Return the body and the content type in a hook's result. A bare body gets the type `accept`."""
+        """Return the body and the content type in a hook's result. A bare body gets the type `accept`.
+
+        The Hugging Face model overrides this.
+        """
         if isinstance(result, tuple):
             return result[0], result[1]
         return result, accept

@@ -51,6 +51,7 @@ class _TensorFlow(Framework):
         return _ScriptModel(script, model_dir) if script else _PlainModel(model_dir)
 
     def default_workers(self) -> int:
+        # By default, TensorFlow takes nearly all of a GPU's memory, which leaves none for a second worker.
         return 1 if gpu_count() else super().default_workers()
 
 
@@ -78,6 +79,7 @@ class _PlainModel(_TensorFlowModel):
         response = self.models.answer(self.rest_path(_attributes(request)), _rest_body(request))
         accepted = request.header("Accept").replace(" ", "").split(",")
         if isinstance(response.body, bytes) and (JSON in accepted or _JSON_LINES in accepted):
+            # A client that asks for JSON or JSON Lines gets one line, labelled with the first type that it accepts.
             return Response(response.body.replace(b"\n", b""), accepted[0])
         return response
 
@@ -167,7 +169,10 @@ def _json_documents(text: str) -> list[Any]:
 
 
 def _csv_instances(text: str) -> list[Any]:
-    """Return an instance for each line. All fields are strings unless the text opens with a number or a quote."""
+    """Return an instance for each line: a list of its fields, or its only field.
+
+    If the text opens with a number or a quote, the fields are read as JSON values. Otherwise they all stay strings.
+    """
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     rows: list[Any] = list(csv.reader(lines))
     if re.match(r'["\d.+-]', text):
@@ -175,4 +180,4 @@ def _csv_instances(text: str) -> list[Any]:
     return [row[0] if len(row) == 1 else row for row in rows]
 
 
-FRAMEWORK = _TensorFlow()
+FRAMEWORK = _TensorFlow()  # `frameworks/__init__.py` looks for this name.

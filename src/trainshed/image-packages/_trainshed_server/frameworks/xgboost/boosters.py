@@ -36,7 +36,7 @@ class Boosters:
             learner = json.loads(first.save_config())["learner"]
             self.objective = learner["objective"]["name"]
             self.class_count = int(learner["learner_model_param"].get("num_class", 0))
-        # The width is the number of features. AWS's image checks a request's only against a pickled model.
+        # The width is the number of features. AWS's image checks a request's width only if the model is pickled.
         self._width = None
         if is_pickle(os.path.join(model_dir, names[0])):
             self._width = first.num_features() if hasattr(first, "num_features") else len(first.feature_names)
@@ -47,6 +47,7 @@ class Boosters:
         if len(predictions) == 1:
             return predictions[0]
         if self.objective in _OBJECTIVES_THAT_VOTE:
+            # After transposing, each row has every booster's vote for one record.
             winners = [numpy.bincount(votes).argmax() for votes in numpy.array(predictions, int).T]
             return numpy.array(winners, numpy.float32)
         return numpy.mean(predictions, axis=0)
@@ -54,7 +55,8 @@ class Boosters:
     def _check_width(self, width: int, is_libsvm: bool) -> None:
         if self._width is None:
             return
-        # As in the image, a request may be off by one column. In libsvm, it may also leave out any last ones.
+        # As in AWS's image, libsvm may have one column too many, or any number too few.
+        # Other formats may have one column too few.
         fits = width <= self._width + 1 if is_libsvm else self._width in (width, width + 1)
         if not fits:
             raise ValueError(

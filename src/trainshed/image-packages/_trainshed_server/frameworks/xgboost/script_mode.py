@@ -22,7 +22,7 @@ class _ScriptMode(Framework):
     def load(self, settings: Settings, model_dir: str, worker_number: int) -> Model:
         defaults: dict[str, Any] = {"input_fn": encoder.decode, "predict_fn": _predict_fn}
         if settings.is_multi_model:
-            defaults["output_fn"] = _encoders.encode
+            defaults["output_fn"] = _encoders.encode  # FlaskModel has a default of its own.
             return ToolkitModel(settings, Context(model_dir), defaults, needs_script=True)
         return FlaskModel(settings, model_dir, defaults)
 
