@@ -24,7 +24,7 @@ class FileVersion(NamedTuple):
     size: int
     modified_ns: int
     changed_ns: int  # Its ctime. Unlike the modification time, no program can set it back.
-    target: str = ""  # Of a link.
+    target: str = ""  # Where a symbolic link points. It is empty for anything else.
 
     @classmethod
     def of(cls, status: os.stat_result, target: str = "") -> "FileVersion":
@@ -48,6 +48,7 @@ class FileVersion(NamedTuple):
         return (self.inode, self.size, self.modified_ns) == (other.inode, other.size, other.modified_ns)
 
 
+# The keys are paths below the folder, such as "step-1" and "step-1/model.pt", and `TOP`.
 Listing = dict[str, FileVersion]
 
 
@@ -81,11 +82,12 @@ def list_folder(folder: Path, name_limit_bytes: int, notice: Callable[[str], Non
                 elif version.is_folder:
                     listing[name] = version
                     pending.append((entry.path, f"{name}/"))
-                elif version.is_file or version.target:
+                elif version.is_file or version.target:  # Sockets, FIFOs and devices are left out.
                     listing[name] = version
     return listing
 
 
 def is_utf8(text: str) -> bool:
     """Return whether a name from the disk is UTF-8, as an object's key must be."""
+    # Python reads other bytes as characters that cannot be encoded, so the round trip changes them to "?".
     return text.isascii() or text == text.encode(errors="replace").decode()

@@ -36,7 +36,7 @@ class FolderObservation:
     listing: Listing
     closed: set[str] = field(default_factory=set)  # Files that nobody has open for writing, and links.
     logs: set[str] = field(default_factory=set)  # Open logs and open databases.
-    databases: set[str] = field(default_factory=set)  # Those of `logs` that may change before their end too.
+    databases: set[str] = field(default_factory=set)  # Those of `logs` that are written in the middle too.
     left_open: set[str] = field(default_factory=set)  # Open, and no part of a save.
     saving: set[str] = field(default_factory=set)  # Open as a part of a save, so the folder is not whole.
     rest_s: float = 0  # For how long the folder, without `logs` and `left_open`, has not changed.

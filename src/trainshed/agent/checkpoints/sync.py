@@ -5,8 +5,17 @@ folder again and again. Once no file is being saved and the folder has rested, t
 while, it takes a snapshot and gives it to the outbox. A job that is always too quick for that is frozen, with
 SIGSTOP, for the moment that it takes to open the files.
 
-A look is one observation of the folder (observer.py). To pin a file is to open it, so that it can be copied
-whatever the job does next (snapshot.py). The outbox passes a finished snapshot on to the service (outbox.py).
+A look is one observation of the folder (observer.py). It sorts the files that have changed since the last
+generation into four sets:
+
+- `closed`: nobody has them open for writing.
+- `saving`: they are open as part of a save. The folder is "whole" only while there are none.
+- `logs`: open logs and SQLite databases, which are valid at any moment.
+- `left_open`: other files that have stayed open across a whole save, and so are no part of one.
+
+To pin a file is to open it, so that it can be copied whatever the job does next (snapshot.py). The outbox
+passes a finished snapshot on to the service (outbox.py). It remembers what it has sent: `stored` is the state
+that a retry would get, and `unfinished` has the files that were sent although the job has never closed them.
 """
 
 import os
@@ -107,11 +116,11 @@ class CheckpointSync:
         self._observer = Observer(folder, self._list, processes)
         outbox.stored = self._observer.last.listing
         self._looking = threading.Lock()  # Only one thread at a time may use the observer.
-        self._paused = threading.Event()  # Ends the background thread, which never starts again.
+        self._stopping = threading.Event()  # Once set, the background thread ends for good.
         self._thread: threading.Thread | None = None
         self._taken_at = time.monotonic()  # When the last generation was stored.
-        self._held_up_s = 0.0  # For how long the job waited for us during the last try.
-        self._was_overtaken = False  # The job changed the folder during the last try.
+        self._held_up_s = 0.0  # For how long the job waited for us during the last try at a snapshot.
+        self._was_overtaken = False  # That try failed, because the job changed the folder first.
         self._under_way: Snapshot | None = None  # What the background thread is copying.
         self._before_signal: Snapshot | None = None  # From `prepare_for_signal`, for `finish` to store.
         self._at_signal: FolderObservation | None = None  # From `note_signal`.
@@ -127,10 +136,10 @@ class CheckpointSync:
 
         `wait` passes some time, and returns whether the job is still running.
         """
-        self._paused.set()
+        self._stopping.set()
         threshold = _RestThreshold(_REST_HALVES_BEFORE_A_SIGNAL_IN_S)
         deadline = time.monotonic() + _MAX_SIGNAL_DELAY_S
-        with self._looking, suppress(OSError):  # The last sync meets the same trouble, and reports it.
+        with self._looking, suppress(OSError):  # `finish` meets the same error, and raises it.
             while time.monotonic() < deadline:
                 look = self._look()
                 needed_s = threshold.rest_needed_s(look)
@@ -138,7 +147,7 @@ class CheckpointSync:
                     if look.rest_s > _REST_S:
                         return  # The save has stalled, so waiting would not help.
                 elif not self._has_news(look, logs_count=True) or self._has_snapshot_of(look):
-                    return
+                    return  # This state is stored already, or is about to be.
                 elif look.rest_s >= needed_s and (snapshot := self._take(look, needed_s)):
                     self._drop(self._before_signal)
                     self._before_signal = snapshot
@@ -148,7 +157,7 @@ class CheckpointSync:
 
     def pause(self) -> None:
         """Take no more generations in the background. One that is being copied is still stored."""
-        self._paused.set()
+        self._stopping.set()
         with self._looking:  # Wait for a look that is under way.
             pass
 
@@ -159,7 +168,7 @@ class CheckpointSync:
 
     def note_end(self, *, ended_well: bool) -> None:
         """Record which files are open at the command's end. Call it before its other processes are killed."""
-        self._paused.set()
+        self._stopping.set()
         if not ended_well:
             with self._looking, suppress(OSError):
                 self._open_when_killed = self._observer.find_open(self._list(), self._outbox.stored)
@@ -184,7 +193,7 @@ class CheckpointSync:
         self._drop(self._before_signal)
 
     def _join(self) -> None:
-        self._paused.set()
+        self._stopping.set()
         if self._thread:
             self._thread.join()
 
@@ -192,10 +201,15 @@ class CheckpointSync:
         """Return the folder's final state, or None if it has no news or may hold only part of a save."""
         stored = self._outbox.stored
         if exit_code == 0 and self._at_signal is None:
+            # The job succeeded undisturbed, so all that it left is whole, even the files sent as unfinished.
             look = self._observer.look(stored)
             return look if look.listing != stored or self._outbox.unfinished else None
+        return self._whole_state_after_failure_or_signal(exit_code)
+
+    def _whole_state_after_failure_or_signal(self, exit_code: int) -> FolderObservation | None:
+        """Return the folder's final state if it has news, and if the job's end cannot have cut a save short."""
         before = self._observer.last
-        look = self._observer.look_after_the_end(stored, self._open_when_killed)
+        look = self._observer.look_after_the_end(self._outbox.stored, self._open_when_killed)
         if look.saving:
             self._reporter.notice(
                 f"{min(look.saving)} was still being written when the job ended, so the checkpoints stay as"
@@ -204,6 +218,7 @@ class CheckpointSync:
             return None
         if not self._has_news(look, logs_count=True):
             return None
+        # No file is half written, but the end may have come between two files of a save. Three signs rule that out.
         was_at_rest = before.rest_s >= _REST_S and not before.saving and before.matches(look.listing)
         only_open_files_changed = not look.closed
         if only_open_files_changed or was_at_rest or self._ended_after_saving(look, exit_code):
@@ -225,8 +240,9 @@ class CheckpointSync:
         return has_saved and (has_exited or died_of_sigterm)
 
     def _keep_syncing(self, interval_s: float) -> None:
+        """Store one generation after another. This is the background thread."""
         pause_s = interval_s
-        while not self._paused.wait(pause_s):
+        while not self._stopping.wait(pause_s):
             try:
                 pause_s = max(self._sync_once(interval_s), _PAUSE_PER_HELD_UP_S * self._held_up_s)
             except OSError as error:
@@ -239,13 +255,17 @@ class CheckpointSync:
                 return
 
     def _sync_once(self, interval_s: float) -> float:
-        """Store the folder's next whole state, if it has news. Return how long to pause."""
+        """Store the folder's next whole state, if it has news. Return how long to pause.
+
+        Each round of the loop is one look. If nothing is new, it returns. If the folder is whole and has rested,
+        it takes a snapshot, stores it and returns. Otherwise it pauses and looks again.
+        """
         threshold = _RestThreshold(_REST_HALVES_IN_S)
         started_at = time.monotonic()
         self._held_up_s = 0
         while True:
             with self._looking:
-                if self._paused.is_set():
+                if self._stopping.is_set():
                     return 0
                 cpu_before_s = time.thread_time()
                 look = self._look()
@@ -257,8 +277,9 @@ class CheckpointSync:
                     return max(interval_s, idle_pause_s)
                 if not look.saving and look.rest_s >= needed_s:
                     self._under_way = self._take(look, needed_s)
-                    # A writer's death closes its files too, and we may not have heard of it yet.
-                    if self._under_way and self._paused.wait(_DEATH_NEWS_S):
+                    # The files may be closed only because the job died in the middle of a save. If so, `note_end`
+                    # is called in a moment, and the snapshot must not be stored.
+                    if self._under_way and self._stopping.wait(_DEATH_NEWS_S):
                         self._drop(self._under_way)
                         self._under_way = None
             if self._under_way:
@@ -273,7 +294,7 @@ class CheckpointSync:
                 )
             rest_left_s = needed_s - look.rest_s
             pause_s = min(_PAUSE_PER_WAITED_S * waited_s, interval_s) if look.saving else rest_left_s
-            pause_s = max(
+            pause_s = max(  # No shorter than what keeps the cost of looking small.
                 pause_s,
                 _SHORTEST_REST_S,
                 _BUSY_PAUSE_PER_CPU_S * look_cpu_s,
@@ -282,7 +303,7 @@ class CheckpointSync:
             # At random, so that a job that saves at fixed intervals is not always met in the middle of a save.
             pause_s *= random.uniform(1, _MAX_JITTER)
             self._held_up_s = 0
-            self._paused.wait(pause_s)
+            self._stopping.wait(pause_s)
 
     def _look(self) -> FolderObservation:
         """Look at the folder. Files that belong to a container's user are made ours first."""
@@ -312,7 +333,11 @@ class CheckpointSync:
         return all(is_part_of_database(self._folder, look.listing, name) for name in new_or_gone)
 
     def _files_to_copy(self, look: FolderObservation) -> list[str]:
-        """Return the closed files and the logs, and each file left open that has no whole version stored."""
+        """Return the closed files, the logs, and some of the files that are left open.
+
+        One that is left open is copied only if no closed version of it is stored, and it has changed since it
+        was last sent as unfinished.
+        """
         outbox = self._outbox
         unfinished = [
             name
@@ -366,7 +391,10 @@ class CheckpointSync:
             snapshot.pin(self._files_to_copy(look))
             # Each entry is the same before and after, so the folder really was in this state in between.
             after = self._list()
-            if not look.matches(after) or any(after[name] != look.listing[name] for name in look.databases):
+            if not look.matches(after):
+                raise FolderChanged
+            # `matches` allows writes to logs. A database is written in the middle too, so it must be untouched.
+            if any(after[name] != look.listing[name] for name in look.databases):
                 raise FolderChanged
         except BaseException:
             self._drop(snapshot)
@@ -375,6 +403,7 @@ class CheckpointSync:
         return snapshot
 
     def _store(self, snapshot: Snapshot) -> None:
+        """Wait for the snapshot's copies, and send them as a generation. Raises FolderChanged or OSError."""
         try:
             snapshot.wait()
             snapshot.close()

@@ -24,11 +24,11 @@ def prepare(context: HostContext, staging: Staging) -> Launch:
     reporter = context.reporter
     environment = _choose(context)
     reporter.emit(EnvironmentChosen(environment))
-    attempt = [f"Attempt {plan.attempt}."] if plan.attempt > 1 else []
+    heading = [f"Attempt {plan.attempt}."] if plan.attempt > 1 else []
     notices = plan.notices if plan.attempt == 1 else ()
     # An interpreter's differences from the image are known only once the job's requirements are installed.
     differences = environment.differences if environment.container else ()
-    reporter.say("\n".join([*attempt, environment.description, *differences, *notices]))
+    reporter.say("\n".join([*heading, environment.description, *differences, *notices]))
     if environment.container:
         return prepare_container(context, staging, environment.container)
     return NativeSetup(context, staging, environment).prepare()
@@ -54,19 +54,20 @@ def _choose(context: HostContext) -> Environment:
     except AttemptFailed as error:
         if request.brings_code:
             raise
-        return _pull_image(context, request.image, otherwise=error)
+        return _pull_image(context, request.image, no_interpreter=error)
 
 
 def _choose_container(context: HostContext) -> Environment | None:
     """Return the image that the config maps the job to, or the job's own if an engine has it, or None."""
     request = context.plan.environment
     config = context.plan.config
-    if request.chosen:
+    if request.chosen:  # A retry keeps what an earlier attempt chose.
         image = request.chosen.container
         return _with_image(context, image, request.chosen) if image else None
     if mapping := find_mapping(request.mappings, request.image):
         image = mapping.container
         return _with_image(context, image, _environment(image, "as config.toml says")) if image else None
+    # A Python environment stands in for AWS's own images, even if an engine has them.
     is_stock = parse_image(request.image).framework or "sagemaker-base-python" in request.image
     if request.image == NO_IMAGE or (is_stock and is_published_by_aws(request.image)):
         return None
@@ -76,12 +77,12 @@ def _choose_container(context: HostContext) -> Environment | None:
     return None
 
 
-def _pull_image(context: HostContext, image: str, *, otherwise: AttemptFailed) -> Environment:
-    """Pull the image of a job that brings no code. If that fails, the error also tells of `otherwise`."""
+def _pull_image(context: HostContext, image: str, *, no_interpreter: AttemptFailed) -> Environment:
+    """Pull the image of a job that brings no code. If that fails, the error also says why no interpreter fits."""
     try:
         return _with_image(context, image, _environment(image, "pulled for the job"))
     except AttemptFailed as error:
-        raise AttemptFailed(f"{otherwise.message} {error}", f"Or: {otherwise.hint}") from None
+        raise AttemptFailed(f"{no_interpreter.message} {error}", f"Or: {no_interpreter.hint}") from None
 
 
 def _with_image(context: HostContext, image: str, environment: Environment) -> Environment:

@@ -76,11 +76,13 @@ class HostActor:
                 self._workspace.plan.write_bytes(msgspec.json.encode(plan))
                 self._connection = LocalConnection(self._workspace, self._start_agent)
                 self._plan = plan
+                # These run in the background. The attribute keeps them from being garbage collected.
                 self._tasks = asyncio.gather(
                     self._listen(), asyncio.to_thread(node.tidy, self._home, plan.config.retention_days)
                 )
 
     async def read(self, offset: int) -> bytes:
+        """Return a piece of the spool from `offset` on."""
         return await self._connection.read(offset)
 
     async def wait(self, seen_bytes: int) -> bool:
@@ -102,9 +104,11 @@ class HostActor:
         return not self._has_ended
 
     async def order(self, order: bytes) -> None:
+        """Pass one of the service's one-byte orders on to the agent."""
         self._connection.order(AgentOrder(order))
 
     async def trim(self, offset: int) -> None:
+        """Give back the disk space of the spool before `offset`."""
         self._connection.trim(offset)
 
     async def finish(self, keep_files: bool) -> None:
@@ -121,6 +125,7 @@ class HostActor:
             await asyncio.to_thread(remove_tree, self._workspace.root.parent)
 
     async def _listen(self) -> None:
+        """Wake those who wait for news, until the agent is gone. The connection's first `wait` starts the agent."""
         while not self._has_ended:
             try:
                 self._has_ended = not await self._connection.wait()
@@ -130,7 +135,12 @@ class HostActor:
                 self._news.notify_all()
 
     def _start_agent(self) -> int:
-        lifeline, _held_by_us = os.pipe()  # We never close our end, so the agent sees it end when we die.
+        """Start an agent that dies with this actor, and return its pid.
+
+        The agent gets the reading end of a pipe, its lifeline. We never close the writing end, so the kernel
+        closes it when the actor dies, and that tells the agent.
+        """
+        lifeline, _held_by_us = os.pipe()
         shared = (os.open(self._workspace.doorbell, os.O_WRONLY | os.O_NONBLOCK), lifeline)
         arguments = map(str, (self._workspace.root, *shared))
         try:

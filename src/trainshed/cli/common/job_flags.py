@@ -33,6 +33,7 @@ _OPTIONS = (
     "own_python",
 )
 _UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_MAX_DURATION_S = 1e9
 
 pass_through_flag = click.option(
     "--pass-through",
@@ -53,8 +54,8 @@ class Duration(click.ParamType):  # type: ignore[type-arg]
         try:
             seconds = float(text[:-1]) * unit_s if unit_s else float(text)
         except ValueError:
-            seconds = math.nan
-        if not 0 <= seconds <= 1e9:
+            seconds = math.nan  # This fails the check below, as any comparison with NaN is false.
+        if not 0 <= seconds <= _MAX_DURATION_S:
             self.fail(f"{value!r} is not a length of time. Write seconds, or 30m, 12h or 7d.", param, ctx)
         return seconds
 
@@ -128,7 +129,7 @@ def option_flags(command: Callable[..., Any]) -> Callable[..., Any]:
         ),
         repeated(
             "--interrupt-after",
-            cls=_OrderKeeper,
+            cls=_OrderKeeper,  # It notes the order of all four flags for faults.
             type=Duration(),
             help="Rehearse a spot interruption this long after the script starts. This flag and the next "
             "three are repeatable: the faults fire once each, in the order given, one per attempt.",

@@ -29,7 +29,7 @@ class CheckResult(NamedTuple):
     name: str
     status: Status
     detail: str
-    cure: str = ""  # The fix. `--json` has always given it this name.
+    cure: str = ""  # The fix. `--json` prints it under this name.
 
 
 def examine() -> Iterator[CheckResult]:
@@ -63,7 +63,7 @@ def examine() -> Iterator[CheckResult]:
 
 
 class _Limited(TrainshedError):
-    """A fault with which jobs still run."""
+    """A problem with which jobs still run. It gives its check the status "limited"."""
 
 
 class _Machine:
@@ -171,6 +171,7 @@ class _Machine:
             )
         if not gpus:
             fix = "In a container, start it with `--gpus all`. To rehearse, set `fake_gpus` in config.toml."
+            # `problem` names the setting or the variable that hides the GPUs, if one does.
             if "fake_gpus" in problem:
                 fix = "Remove that setting to use real ones."
             elif "CUDA_VISIBLE_DEVICES" in problem:
@@ -201,6 +202,7 @@ class _Machine:
             elif "permission denied" in error.message.lower():
                 fix = "Run `sudo usermod -aG docker $USER` and log in again, or use rootless podman."
             raise TrainshedError(f"{error.message} Jobs cannot run in images of their own.", fix) from None
+        # This raises if the engine cannot give the machine's GPUs to a container.
         engine.gpu_flags([gpu for gpu in take_inventory(self._config).gpus if not gpu.fake])
         return f"{engine.program} answers."
 
@@ -238,6 +240,7 @@ class _Machine:
         return Path(tempfile.mkdtemp(prefix="doctor-", dir=self._writable))
 
     def _no_sandbox(self, problem: str, fix: str) -> TrainshedError:
+        """Return the error for a sandbox that cannot be made. It is only a limit if the config asks for none."""
         isolation = self._config.isolation
         effect = {
             "sandbox": "Jobs fail.",
@@ -267,6 +270,8 @@ until the next reboot unless you keep it in /etc/sysctl.d."""
 
 
 def _mounts_on_proc() -> list[str]:
+    """Return the mounts that cover parts of /proc. That of binfmt_misc is usual, and does no harm."""
+    # The fifth field of each line is where the mount is.
     mount_points = [line.split()[4] for line in Path("/proc/self/mountinfo").read_text().splitlines()]
     return [path for path in mount_points if path.startswith("/proc/") and "binfmt_misc" not in path]
 
@@ -283,5 +288,6 @@ def _failure_of(*argv: str) -> str | None:
         return f"it did not end in {_TIMEOUT_S} s."
     if done.returncode == 0:
         return None
+    # mpirun frames its messages with rows of dashes.
     last_words = " ".join(done.stderr.replace("---", "").split())[-_STDERR_CHARACTERS:]
     return last_words or f"it exited with code {done.returncode}."

@@ -31,6 +31,8 @@ from trainshed.model.jobs.shell import SHELL_READY, STACKS_END, shell_command
 _STACKS_TIMEOUT_S = 30
 _REMOVAL_TIMEOUT_S = 20
 _EXIT_BY_SIGNAL = 128  # A shell adds the signal's number to this.
+_STDIN, _STDOUT, _STDERR = 0, 1, 2  # File descriptors.
+_WINDOW_SIZE_BYTES = 8  # Of the kernel's record of a terminal's rows and columns.
 
 
 @click.command()
@@ -105,7 +107,10 @@ def _ready_then_removed(job: Job, host: str) -> Iterator[None]:
 
 
 def _enter(target: dict[str, Any], command: tuple[str, ...]) -> int:
-    """Run a command, or a shell, in the job's container or sandbox. Return its exit code."""
+    """Run a command, or a shell, in the job's container or sandbox. Return its exit code.
+
+    `target` is the service's answer. It has either `engine` and `container`, or the path of init's `socket`.
+    """
     interactive = sys.stdin.isatty() and sys.stdout.isatty()
     if "container" in target:
         flags = ["--interactive", "--tty"] if interactive else ["--interactive"]
@@ -114,12 +119,13 @@ def _enter(target: dict[str, Any], command: tuple[str, ...]) -> int:
         )
     request = {"shell": shell_command(command), "variables": {"TERM": os.environ.get("TERM", "dumb")}}
     with socket.socket(socket.AF_UNIX) as init:
-        # A socket's address holds 108 bytes, and its folder's path may be longer.
+        # A socket's address holds 108 bytes, and its folder's path may be longer. So we open the folder, and
+        # use the short name that Linux gives to an open descriptor.
         folder, file = os.path.split(target["socket"])
         init.connect(f"/proc/self/fd/{os.open(folder, os.O_PATH)}/{file}")
-        # A terminal of its own gives the shell job control.
+        # The shell needs a terminal of its own for Ctrl-C and Ctrl-Z. It gets one end of a new one, and we the other.
         ours, theirs = os.openpty() if interactive else (None, None)
-        standard_streams = [0, 1, 2] if theirs is None else [theirs] * 3
+        standard_streams = [_STDIN, _STDOUT, _STDERR] if theirs is None else [theirs] * 3
         messages.send(init, request, standard_streams)
         try:
             if problem := messages.receive(init)[0].get("not_started"):
@@ -136,22 +142,23 @@ def _relay_terminal(terminal: int, init: socket.socket) -> None:
 
     def resize(*_: object) -> None:
         """Give the shell's terminal the size of the user's."""
-        fcntl.ioctl(terminal, termios.TIOCSWINSZ, fcntl.ioctl(0, termios.TIOCGWINSZ, bytes(8)))
+        size = fcntl.ioctl(_STDIN, termios.TIOCGWINSZ, bytes(_WINDOW_SIZE_BYTES))
+        fcntl.ioctl(terminal, termios.TIOCSWINSZ, size)
 
     resize()
-    signal.signal(signal.SIGWINCH, resize)
-    settings = termios.tcgetattr(0)
-    tty.setraw(0, termios.TCSANOW)
+    signal.signal(signal.SIGWINCH, resize)  # It comes when the user's window changes its size.
+    settings = termios.tcgetattr(_STDIN)
+    tty.setraw(_STDIN, termios.TCSANOW)  # Each key, even Ctrl-C, now reaches the shell as it is typed.
     try:
         while True:
-            ready, _, _ = select.select([0, terminal, init.fileno()], [], [])
+            ready, _, _ = select.select([_STDIN, terminal, init.fileno()], [], [])
             if ready == [init.fileno()]:  # The shell has exited, and all of its output has been copied.
                 return
-            for source, sink in ((0, terminal), (terminal, 1)):
+            for source, sink in ((_STDIN, terminal), (terminal, _STDOUT)):
                 if source in ready:
                     data = os.read(source, 4096)
                     if not data:
                         return
                     os.write(sink, data)
     finally:
-        termios.tcsetattr(0, termios.TCSADRAIN, settings)
+        termios.tcsetattr(_STDIN, termios.TCSADRAIN, settings)

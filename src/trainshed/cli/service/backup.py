@@ -66,6 +66,7 @@ def restore(ctx: click.Context, folder: Path, as_json: bool) -> None:
 
 
 def _warn(problems: list[str]) -> None:
+    """Print the first of the problems, each of which is about one file, and then their number."""
     for problem in problems[:_MAX_LINES]:
         output.note(f"Not whole: {one_line(problem)}.")
     if problems:

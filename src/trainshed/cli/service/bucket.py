@@ -165,7 +165,10 @@ def _bucket_name(text: str) -> str:
 
 
 def _parse_link(target: str, writable: bool, outside: dict[str, Any]) -> Link:
-    """Return the link to a folder or to another store. `outside` has the flags that only the latter takes."""
+    """Return the link to a folder or to another store. `outside` has the flags that only the latter takes.
+
+    Each of those is None unless the user gave it.
+    """
     if target.startswith("s3://"):
         return _outside_link(target, writable, **outside)
     # A URI such as `gs://bucket`, with any scheme but file.
@@ -190,8 +193,11 @@ def _outside_link(
     anonymous: bool | None,
     requester_pays: bool | None,
 ) -> OutsideLink:
-    """Return the link with this shell's AWS settings in it, since another shell may have started the service."""
-    own = original_variables(os.environ)
+    """Return the link with this shell's AWS settings in it, since another shell may have started the service.
+
+    It signs in with the first of these that is set: --profile, the keys in the shell's variables, and AWS_PROFILE.
+    """
+    own = original_variables(os.environ)  # The user's own, without those that point the SDKs at trainshed.
     if anonymous:
         own = {name: value for name, value in own.items() if name not in _SIGN_IN_VARIABLES}
     name, _, prefix = uri.removeprefix("s3://").partition("/")
@@ -222,6 +228,7 @@ def _outside_link(
 
 
 def _absolute(path: str) -> str:
+    """Return the full path, since the service has another working folder. Links and `..` stay as they are."""
     return os.path.join(os.getcwd(), os.path.expanduser(path))
 
 

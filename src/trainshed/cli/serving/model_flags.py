@@ -17,7 +17,10 @@ from trainshed.client.submit.request import CALLERS_IMAGE
 
 
 def model_flags(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add JOB_OR_PATH and the flags. All but those of the instances go to `prepare_model`."""
+    """Add JOB_OR_PATH and the model's flags to a command.
+
+    The command uses `instance_type` and `instance_count` itself, and passes the other values to `prepare_model`.
+    """
     flags = [
         click.argument("subject", metavar="JOB_OR_PATH"),
         click.option(
@@ -58,7 +61,8 @@ def prepare_model(
 ) -> ModelPlan:
     """Return the model that the values of `model_flags` describe, and say what was worked out."""
     # A remote service looks for an absolute path on its own machine.
-    is_remote_path = connection.home is None and python is not None and os.path.isabs(python)
+    is_remote_service = connection.home is None
+    is_remote_path = is_remote_service and python is not None and os.path.isabs(python)
     choices = ModelChoices(
         handler=handler,
         source_dir=source_dir,

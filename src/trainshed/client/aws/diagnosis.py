@@ -31,8 +31,10 @@ def diagnose_failed_job(aws: Aws, description: dict[str, Any], rules: Sequence[R
         channels=_channel_files(aws, description),
         hyperparameters=description.get("HyperParameters", {}),
     )
-    by_reason = replace(diagnose(f"Reason: {reason}", facts=facts, rules=rules), evidence=())
-    by_reason = replace(by_reason, summary=f"{by_reason.summary} FailureReason: {' '.join(reason.split())}")
+    quoted_reason = f"FailureReason: {' '.join(reason.split())}"
+    # The reason is read as if it were a log. It has no line in the real log, so the summary quotes it instead.
+    by_reason = diagnose(f"Reason: {reason}", facts=facts, rules=rules)
+    by_reason = replace(by_reason, evidence=(), summary=f"{by_reason.summary} {quoted_reason}")
     # A script's failure starts with AlgorithmError. Any other is SageMaker's own, so the script's log is not needed.
     if by_reason.verdict == "cause" and not reason.startswith("AlgorithmError"):
         return by_reason
@@ -50,7 +52,7 @@ def diagnose_failed_job(aws: Aws, description: dict[str, Any], rules: Sequence[R
     fix = (
         "Every host's whole log was read. Have the script print why it exits, or try `trainshed rerun --aws`."
     )
-    return replace(by_log, summary=f"{by_log.summary} FailureReason: {' '.join(reason.split())}", fix=fix)
+    return replace(by_log, summary=f"{by_log.summary} {quoted_reason}", fix=fix)
 
 
 def _channel_files(aws: Aws, description: dict[str, Any]) -> dict[str, tuple[str, ...]] | None:
@@ -61,7 +63,7 @@ def _channel_files(aws: Aws, description: dict[str, Any]) -> dict[str, tuple[str
         return None
     try:
         for name, uri in uris.items():
-            prefix = request_location(uri, name, owner=False)
+            prefix = request_location(uri, name, owner=False)  # This refuses local paths.
             assert isinstance(prefix, S3Location)
             keys = [each.key for each in islice(aws.objects(prefix), _FILES_LISTED)]
             files[name] = tuple(each for each in local_names(prefix.key, keys) if each)
@@ -76,12 +78,14 @@ class _MergedLog:
     def __init__(self, aws: Aws, streams: list[str]) -> None:
         self._aws = aws
         self.streams = streams
-        self._stream_of_line = array("H")  # For each line of the merged log, the index of its stream.
+        # For each line of the merged log, the index of its stream. "H" stores each in two bytes.
+        self._stream_of_line = array("H")
 
     def blocks(self) -> Iterator[bytes]:
         """Yield the merged log. With several hosts, a line starts with its host's name."""
         for _, index, lines in heapq.merge(*map(self._events, range(len(self.streams)))):
             self._stream_of_line.extend([index] * len(lines))
+            # This is how Docker Compose labels a host in the SDK's local mode, which `diagnose` understands.
             prefix = f"algo-{index + 1}-0 | " if len(self.streams) > 1 else ""
             yield "".join(f"{prefix}{line}\n" for line in lines).encode(errors="replace")
 
@@ -91,6 +95,7 @@ class _MergedLog:
             return diagnosis
         owners = self._stream_of_line
         indexes = [owners[each.line - 1] for each in diagnosis.evidence]
+        # A line's number in its own stream is the count of that stream's lines up to it.
         evidence = tuple(
             Evidence(owners[: each.line].count(index), each.text)
             for each, index in zip(diagnosis.evidence, indexes, strict=True)

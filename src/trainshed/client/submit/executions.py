@@ -14,7 +14,7 @@ _MIN_PAUSE_S = 0.1  # Each answer has all the steps, so quick changes are read t
 
 
 def execution_path(text: str, verb: str) -> str:
-    """Return the path of one of an execution's routes. `text` is as for `find_execution`."""
+    """Return the path of one of an execution's routes, such as "details". `text` is as for `find_execution`."""
     return f"/_trainshed/executions/{quote(text, safe='')}/{verb}"
 
 
@@ -43,6 +43,7 @@ def start_execution(
 
 
 def wait_for_end(connection: Connection, arn: str) -> ExecutionDetails:
+    """Return the execution once it has ended, whether or not it succeeded."""
     while True:
         execution = find_execution(connection, arn, wait_s=_LONG_POLL_S)
         if execution["ended_at"]:

@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 
 CALLERS_IMAGE = "trainshed"  # Stands for the caller's interpreter.
 DEFAULT_ROLE = "trainshed"
-NO_TIME_LIMIT_S = 2**31 - 1  # The most that the API takes, 68 years. A request without a limit gets one day.
+# The most that the API takes, 68 years. We send this for no limit, since a request that names none gets one day.
+NO_TIME_LIMIT_S = 2**31 - 1
 
 # The SDK's arguments that only mean something on AWS.
 CLOUD_ONLY = frozenset(
@@ -71,6 +72,7 @@ def job_settings(**values: Any) -> JobSettings:
     try:
         return msgspec.convert(given, JobSettings)
     except msgspec.ValidationError as error:
+        # msgspec writes the argument `max_run` as `$.max_run`.
         raise TypeError(f"Bad argument: {str(error).replace('$.', '')}") from None
 
 
@@ -141,11 +143,11 @@ def build_options(connection: Connection, **options: Any) -> dict[str, Any]:
     """Return a job's `Options` as JSON. It names this process's interpreter unless another is given."""
     defaults: dict[str, Any] = {
         "environment": passed_variables(os.environ, connection.pass_environment),
-        "client": "command",
+        "client": "command",  # Who submits the job. `options` may name another.
     }
     with contextlib.suppress(FileNotFoundError):  # The working folder may have been deleted.
         defaults["working_folder"] = os.fsencode(os.getcwd()).decode(errors="replace")
-    if service_is_elsewhere():
+    if service_is_elsewhere():  # On another machine, which cannot run our interpreter.
         defaults["elsewhere"] = True
     else:
         defaults["interpreter"] = sys.executable
@@ -222,4 +224,5 @@ def _plain_value(value: Any) -> Any:
 
 
 def _given(**fields: Any) -> dict[str, Any]:
+    """Return the fields that are not None."""
     return {name: value for name, value in fields.items() if value is not None}

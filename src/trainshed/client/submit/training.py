@@ -46,7 +46,11 @@ class Script(NamedTuple):
 
 
 class Submission:
-    """A script's job before it is sent. `request` is the CreateTrainingJob request."""
+    """A script's job before it is sent. `request` is the CreateTrainingJob request.
+
+    `name_is_unique` says that we made the name up, so that no other job can have it. A name that the user chose
+    may be taken, so it is checked before the uploads, and those go to a new folder with a random name.
+    """
 
     def __init__(
         self,
@@ -84,6 +88,7 @@ class Submission:
             self.source = self._gather(script, script.folder, settings)
         source_uri = str(self.archive)
         if settings.enable_network_isolation:
+            # The job cannot download its code, so the code comes as a channel, as with the SDK.
             channels.append(s3_channel("code", source_uri))
             source_uri = f"/opt/ml/input/data/code/{source_uri.rpartition('/')[2]}"
         values = script_hyperparameters(
@@ -118,12 +123,14 @@ class Submission:
         try:
             return create_training_job(self._connection, self.request, options)
         except ServiceError as refusal:
-            if self.source and refusal.code in ("ValidationException", "ResourceInUse"):
+            surely_made_no_job = refusal.code in ("ValidationException", "ResourceInUse")
+            if self.source and surely_made_no_job:  # Nothing will use the code that we uploaded.
                 with contextlib.suppress(TrainshedError):
                     self._connection.delete_object(self.archive)
             raise
 
     def all_options(self) -> dict[str, Any]:
+        """Return what is sent beside the request: trainshed's own options for the job, with the notices."""
         return build_options(self._connection, **self._options, notices=self.notices)
 
     def _has_long_uploads(self) -> bool:

@@ -7,6 +7,12 @@ related clues that are worth quoting.
 
 The summary and the fix come from the rule's templates. A field is a name in braces in a template, such as
 `{module}`, and `wording.py` fills it in.
+
+A rule, and so a clue, also has a kind and a role. The kind classifies the failure: "model_code" is a mistake in
+the user's code, "local_env" is trouble with the machine or its tools, and "unknown" names no cause. The role
+says what the clue means to the ranking (`rules/loading.py` lists them all): a "cause" explains a failure, a
+"stop" shows that something outside ended the job, and a "wrapper" only passes another error on. A clue's
+speaker is the host, rank or process that printed it.
 """
 
 import re
@@ -39,30 +45,32 @@ def of_blame(blame: Blame, doubt: str, scan: LogScan, facts: Facts) -> Diagnosis
     """Return the diagnosis for a blamed clue. `doubt` says what the log leaves open, if anything."""
     clue = blame.clue
     rule = clue.hit.rule if clue.hit else _NO_RULE
-    in_order = sorted((clue, *blame.related), key=lambda each: each.at)
-    quotes: dict[str, Evidence] = {}  # By their text, so that each is shown once.
-    for each in in_order:
-        quotes |= {evidence.text: evidence for evidence in each.evidence}
-    evidence = tuple(quotes.values())
+    evidence = _lines_to_quote(blame)
     frame = _frame_to_show(blame, scan)
-    wording = wording_for(scan, facts, _groups(blame, rule, frame), frame, _traceback_of(blame))
+    wording = wording_for(
+        scan, facts, groups=_groups(blame, rule, frame), frame=frame, frames=_traceback_of(blame)
+    )
     summary = wording.fill(rule.summary) or _raised(clue)
     fix = wording.fill(rule.fix)
     if rule.kind == "unknown":
-        if rule.role != "stop":
+        if rule.role != "stop":  # The cause may be in another log, and this phrase says where to look.
             fix = f"{fix} {wording.fill('{whole_log}')}".strip()
         return replace(
             cause_absent(summary, *evidence, fix=fix), retry_helps=rule.retry_helps, rule=rule.name
         )
+
     kind = rule.kind
-    if kind == "model_code" and not frame and not facts.is_server and (starter := _starter_at_fault(clue)):
+    # If the user's code is not in the traceback, the fault may lie with the code that starts it.
+    starter = None if frame else _starter_at_fault(clue)
+    if starter and kind == "model_code" and not facts.is_server:
         kind = "local_env"
         summary = f"{starter} failed, with none of your code in the traceback: {_shortened(clue)}"
         fix = f"Check the job's settings against the message. If they are right, try another release of {starter}."
-    elif rule is _NO_RULE and not frame and facts.is_server and _starter_at_fault(clue) == "trainshed":
+    elif starter == "trainshed" and rule is _NO_RULE and facts.is_server:
         summary = f"The model server raised {_shortened(clue)}"
         fix = "Check the model's files, its variables and its image against the message."
     elif kind == "local_env" and facts.platform == "sagemaker" and clue.role != "stop":
+        # The trouble is with the machine or its tools, so the training may have succeeded all the same.
         finished = outcome.training_finished(scan)
         summary += " Training itself finished." if finished else " The log does not show training finishing."
     causes = [clue, *(each for each in blame.related if each.role == "cause")]
@@ -94,11 +102,20 @@ def wording_for(
     return Wording(facts.platform or "plain", Fields(given, frame, frames, scan.lines).get)
 
 
+def _lines_to_quote(blame: Blame) -> tuple[Evidence, ...]:
+    """Return the lines of the blamed clue and of the related ones, in the log's order, and each text once."""
+    by_text: dict[str, Evidence] = {}
+    for clue in sorted((blame.clue, *blame.related), key=lambda each: each.at):
+        by_text |= {evidence.text: evidence for evidence in clue.evidence}
+    return tuple(by_text.values())
+
+
 def _groups(blame: Blame, rule: Rule, frame: Frame | None) -> dict[str, str]:
     """Return the fields that the clue's own text gives: the named groups of the rule's `match` and `details`."""
     clue = blame.clue
     message = " ".join(each.message for each in (clue, *blame.related))
     groups = {"message": message, "speaker": clue.speaker.partition(" ")[0]}
+    # A rule that goes by where the exception was raised may also take its details from the user's line of code.
     text = f"{message} {frame.source}" if frame and rule.last_frame else message
     for pattern in reversed(rule.details):  # So that the first one wins.
         if found := re.search(pattern, text):
@@ -144,6 +161,7 @@ def _frame_to_show(blame: Blame, scan: LogScan) -> Frame | None:
         nearest_first += [each for each in scan.clues if each.kind == clue.kind and each.at > clue.at]
     for each in nearest_first:
         frame = users_frame(each.frames)
+        # Another clue's frame is of no use if it is in the launcher, the program that submitted the job.
         if frame and (each is clue or not raised_in_launcher(each)):
             return frame
     if not clue.frames and clue.kind in ("native_crash", "hardware_mismatch", "shared_memory"):
@@ -172,7 +190,10 @@ def crash_frame(scan: LogScan) -> Frame | None:
 
 def with_crash_site(diagnosis: Diagnosis, scan: LogScan) -> Diagnosis:
     """Replace the advice on how to get a stack with the crash's place, if the log has the stack."""
-    if "PYTHONFAULTHANDLER" not in diagnosis.fix or not (stack := _crash_stack(scan)):
+    # This variable makes Python print its stack when it crashes.
+    asks_for_a_stack = "PYTHONFAULTHANDLER" in diagnosis.fix
+    stack = _crash_stack(scan) if asks_for_a_stack else ()
+    if not stack:
         return diagnosis
     site = f"{stack[0].function or 'a call'} ({stack[0].file}, line {stack[0].line})"
     fix = (

@@ -36,12 +36,15 @@ class Wording:
     def fill(self, template: Sentences) -> str:
         """Return the sentences that can be filled. A lone string keeps its unknown fields as they are."""
         if isinstance(template, str):
-            return _FIELD.sub(lambda match: self._first([match[0]], "") or match[0], template)
-        filled = (self._first(choice, "") for choice in template)
+            return _FIELD.sub(lambda match: self._first(match[0], argument="") or match[0], template)
+        filled = (self._first(choice, argument="") for choice in template)
         return " ".join(sentence for sentence in filled if sentence)
 
     def _first(self, alternatives: str | list[str] | tuple[str, ...], argument: str) -> str | None:
-        """Return the first of the alternatives whose fields are all known, filled in."""
+        """Return the first of the alternatives whose fields are all known, filled in.
+
+        `argument` is the value of `{argument}` when the alternatives are a phrase's. Otherwise it is empty.
+        """
         for text in [alternatives] if isinstance(alternatives, str) else alternatives:
             try:
                 return self._strictly(text, argument)
@@ -60,15 +63,21 @@ class Wording:
             return argument
         if value := self._field(name):
             return value[:_MAX_FIELD_LENGTH]
-        by_platform = phrases().get(name, {})
+        # A phrase's own argument may hold fields too, so it is filled first.
+        phrase = self._first(
+            self._wordings_of(name), argument=self._strictly(match["argument"] or "", argument)
+        )
+        if phrase is None:
+            raise _UnknownField(name)
+        return phrase
+
+    def _wordings_of(self, phrase: str) -> str | tuple[str, ...]:
+        """Return a phrase's alternatives for the job's platform. There are none if no phrase has that name."""
+        by_platform = phrases().get(phrase, {})
         # trainshed runs SageMaker programs, so SageMaker's wording is the next best for it.
         order = (
             [self._platform, "sagemaker", "plain"]
             if self._platform == "trainshed"
             else [self._platform, "plain"]
         )
-        alternatives = next((by_platform[platform] for platform in order if platform in by_platform), ())
-        phrase = self._first(alternatives, self._strictly(match["argument"] or "", argument))
-        if phrase is None:
-            raise _UnknownField(name)
-        return phrase
+        return next((by_platform[platform] for platform in order if platform in by_platform), ())

@@ -8,7 +8,7 @@ from trainshed.diagnosis.text.lines import OWN_PREFIX
 from trainshed.model.diagnosis import Facts, Platform
 
 # The first that fits wins. A scheduler's own messages come before SageMaker's paths, since SageMaker's
-# images also run on clusters.
+# images also run on clusters. A mere mention of Slurm is a weaker sign, so Slurm has a second entry.
 _SIGNS: tuple[tuple[Platform, str], ...] = (
     ("trainshed", re.escape(OWN_PREFIX)),
     ("slurm", r"slurmstepd|srun: |sbatch: |StepId=\d|\*\*\* (?:JOB|STEP) \d"),

@@ -38,7 +38,7 @@ def with_reasons_unboxed(lines: list[Line]) -> list[Line]:
         if row := _PANEL_ROW.match(text):
             column = row.end()
             unboxed.append(line._replace(text=f"Reason: {text[column:].strip('│ ')}"))
-        elif column and text[:column].rstrip() == "│":
+        elif column and text[:column].rstrip() == "│":  # A row with no label continues the reason.
             reason = unboxed[-1]
             unboxed[-1] = reason._replace(text=f"{reason.text} {text.strip('│ ')}".rstrip())
         else:

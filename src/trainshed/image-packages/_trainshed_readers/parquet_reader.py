@@ -12,11 +12,13 @@ import numpy
 from _trainshed_readers.batch import Array, BadData, Batch, as_float32
 
 _MAGIC = b"PAR1"  # It opens and closes each file.
-_ENCODE = "Encode the column as numbers, for example with pandas.get_dummies(dtype=int), or drop it"
+_FIX_FOR_NON_NUMBERS = (
+    "Encode the column as numbers, for example with pandas.get_dummies(dtype=int), or drop it"
+)
 
 
 def read_parquet(stream: IO[bytes], file: str) -> Iterator[Batch]:
-    """Yield the rows. Raises BadData."""
+    """Yield the rows, a batch for each row group. `file` is the name for messages. Raises BadData."""
     import pyarrow
 
     rows_before = 0
@@ -66,11 +68,16 @@ def _place(file: str, rows_before: int, row: int) -> str:
 def _batch(frame: Any, file: str, rows_before: int) -> Batch:
     if frame.shape[1] < 2:
         raise BadData(file, "the file has no features", "Put the label first, and the features after it")
-    table = numpy.empty(frame.shape, numpy.float32, order="F")
+    table = numpy.empty(frame.shape, numpy.float32, order="F")  # Laid out by column, as it is filled.
     for number in range(frame.shape[1]):
         table[:, number] = _numbers(frame.iloc[:, number], file, rows_before)
     place_of = functools.partial(_place, file, rows_before)
-    return Batch(table[:, 1:], table[:, 0], place_of, column_names=[str(name) for name in frame.columns[1:]])
+    return Batch(
+        features=table[:, 1:],
+        labels=table[:, 0],
+        place_of=place_of,
+        column_names=[str(name) for name in frame.columns[1:]],
+    )
 
 
 def _numbers(column: Any, file: str, rows_before: int) -> Array:
@@ -86,5 +93,5 @@ def _numbers(column: Any, file: str, rows_before: int) -> Array:
             numbers[row] = float(value)
         except (TypeError, ValueError):
             problem = f"the column {column.name!r} holds {str(value)[:40]!r}, which is not a number"
-            raise BadData(_place(file, rows_before, row), problem, _ENCODE) from None
+            raise BadData(_place(file, rows_before, row), problem, _FIX_FOR_NON_NUMBERS) from None
     return as_float32(numbers)

@@ -1,7 +1,8 @@
 """The routes under /models, by which a multi-model endpoint loads and unloads its models.
 
-They run in the supervisor, which must never wait. So a request to load is kept, and answered when the model's first
-worker reports. A request to unload is answered once the model has finished its other requests.
+They run in the supervisor, the server's main process, which must never wait. So a request to load is kept, and
+answered when the model's first worker reports. A request to unload is answered once the model has finished its other
+requests. A `Pool` is the worker processes of one model, and an `Exchange` is one HTTP request that awaits its answer.
 """
 
 from __future__ import annotations
@@ -50,12 +51,13 @@ class LoadedModels:
         elif request.method == "GET" and pool and pool.has_loaded:
             self._connections.answer(exchange, json_response(self._describe(name)))
         elif request.method == "DELETE" and pool and pool.has_loaded:
-            self._unload_requests[self._pools.pop(name)] = exchange
+            del self._pools[name]
+            self._unload_requests[pool] = exchange
         else:
             self._connections.answer(exchange, text_response("No model of that name is loaded.", 404))
 
     def finish_unloading(self) -> None:
-        """End the unloaded models' workers, once they have answered their requests."""
+        """End the workers of the unloaded models that are now idle. The supervisor calls this again and again."""
         for pool in list(self._unload_requests):
             if not pool.is_busy:
                 pool.close("The model has been unloaded.")
@@ -79,7 +81,7 @@ class LoadedModels:
             self._load_requests[known].append(exchange)
         elif not os.path.isdir(folder):
             self._connections.answer(exchange, text_response(f"There is no folder {folder}.", 404))
-        elif self._pools and _is_memory_short():
+        elif self._pools and _is_memory_short():  # With no model to unload, we try anyway.
             self._connections.answer(exchange, text_response("Memory is short. Unload a model first.", 507))
         else:
             pool: Pool = Pool(
@@ -93,6 +95,7 @@ class LoadedModels:
             self._load_requests[pool] = [exchange]
 
     def _on_load(self, name: str, pool: Pool, failure: LoadFailure | None) -> None:
+        """Answer the requests that wait for a model's load, and forget the model if the load failed."""
         if failure:
             reason = f"The model {name} could not be loaded. {failure.reason}"
             response = text_response(reason, 507 if failure.is_out_of_memory else 500)

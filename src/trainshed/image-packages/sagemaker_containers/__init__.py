@@ -1,4 +1,7 @@
-"""trainshed's stand-in for the forerunner of `sagemaker_training`, whose modules it has under older names."""
+"""Stands in for `sagemaker_containers`, the package that AWS later replaced with `sagemaker_training`.
+
+Scripts for older images import it. Most of its modules are those of `sagemaker_training`, under their older names.
+"""
 
 from __future__ import annotations
 

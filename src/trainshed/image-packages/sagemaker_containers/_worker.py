@@ -30,6 +30,7 @@ class Response:
             self.mimetype = mimetype or "application/json"
 
     def get_data(self, as_text: bool = False) -> Any:
+        """Return the whole body. Its parts are joined and kept, since a generator can be read only once."""
         self.set_data(b"".join(part.encode() if isinstance(part, str) else part for part in self.response))
         content = next(iter(self.response))
         return content.decode() if as_text else content

@@ -33,13 +33,18 @@ class InputObjects:
     """Lists the host's share of the objects, and fetches each only when it is read."""
 
     def __init__(self, context: HostContext, transfer: Transfer, planned: Input, output: Location) -> None:
-        """List the objects. Raises TrainshedError."""
+        """List the objects. Raises TrainshedError.
+
+        `planned` is the job's input as this host's plan gives it, and `output` is the job's output path.
+        """
         self._transfer = transfer
         self._scratch = context.workspace.scratch
         self._is_gzip = planned.channel.gzip
         selector = Selector(transfer, context.reporter, context.workspace)
         selection = selector.select(planned.channel, folder_only=False)
-        listed = [stored for stored in dict.fromkeys(selection.objects) if not stored.name.endswith("/")]
+        without_repeats = dict.fromkeys(selection.objects)
+        # A name that ends with a slash only marks a folder.
+        listed = [stored for stored in without_repeats if not stored.name.endswith("/")]
         names = local_names(selection.prefix, [stored.name for stored in listed])
         everything = [InputObject(stored, f"{name}.out") for stored, name in zip(listed, names, strict=True)]
         # The job's own outputs are left out. Each host lists the input for itself, and one that saw what another
@@ -71,12 +76,12 @@ class InputObjects:
     def _open_file(self, stored: ListedFile) -> IO[bytes]:
         if isinstance(stored.location, LocalLocation):
             try:
-                return open(stored.handle, "rb")
+                return open(stored.handle, "rb")  # The handle is its path on the disk.
             except OSError as error:
                 raise TrainshedError(f"It cannot be read: {error.strerror}.") from None
         path = self._scratch / f"input-{os.urandom(8).hex()}"
         try:
-            self._transfer.fetch(stored, path, may_share=True)
+            self._transfer.fetch(stored, path, may_share=True)  # We only read it, so a hard link will do.
             return path.open("rb")
         finally:
             # An open file stays readable without its name, and frees its space when it is closed.

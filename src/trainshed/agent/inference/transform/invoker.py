@@ -35,7 +35,7 @@ class InvocationFailed(TrainshedError):
         self.status = status
 
     @property
-    def may_pass(self) -> bool:
+    def is_worth_retrying(self) -> bool:
         """Whether the same request might succeed another time."""
         return self.status is None or self.status >= 500 or self.status == HTTPStatus.TOO_MANY_REQUESTS
 
@@ -74,7 +74,7 @@ class Invoker:
                 with open_body() as body:
                     return self.invoke_once(body)
             except InvocationFailed as error:
-                is_last_try = retries == self._settings.max_retries or not error.may_pass
+                is_last_try = retries == self._settings.max_retries or not error.is_worth_retrying
                 pause_s = _FIRST_PAUSE_S * 2**retries
                 if is_last_try or self._stopped.wait(pause_s):
                     raise
@@ -85,7 +85,7 @@ class Invoker:
         content_type = self._settings.content_type
         for server in self._servers[:-1]:
             # Each answer is the next container's request. Only the last container gets the job's Accept.
-            answer, content_type = self._post(server, body, content_type, None)
+            answer, content_type = self._post(server, body, content_type, accept=None)
             with answer:
                 body = answer.read()
         answer, _ = self._post(self._servers[-1], body, content_type, self._settings.accept)
@@ -100,12 +100,12 @@ class Invoker:
             name: value for name, value in (("Content-Type", content_type), ("Accept", accept)) if value
         }
         subject = "The model" if len(self._servers) == 1 else f"The {server.hostname} container"
-        sending = request(
+        sending = request(  # Nothing is sent until the `with` below.
             server.connect, "POST", "/invocations", timeout_s=timeout_s, body=body, headers=headers
         )
         try:
             with sending as response, ExitStack() as close_on_error:
-                if response.status >= HTTPStatus.MULTIPLE_CHOICES:
+                if response.status >= HTTPStatus.MULTIPLE_CHOICES:  # Any status from 300 on is a failure.
                     words = _excerpt(response.read(_MAX_SHOWN_BYTES))
                     raise InvocationFailed(f"{subject} answered {response.status}{words}.", response.status)
                 answer = close_on_error.enter_context(

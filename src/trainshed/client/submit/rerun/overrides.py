@@ -56,15 +56,7 @@ def request_patch(kind: str, first: Mapping[str, Any], settings: Mapping[str, An
                 f"A rerun cannot change the setting {name} of a {kind} job.", "Leave it out."
             )
         given[name] = _field_value(name, value, first)
-    limits = first.get("StoppingCondition", {})
-    if "use_spot_instances" in given and "MaxWaitTimeInSeconds" not in limits:
-        given.setdefault("max_wait", NO_TIME_LIMIT_S)
-    first_max_wait = limits.get("MaxWaitTimeInSeconds", NO_TIME_LIMIT_S)
-    # The API refuses a limit on running that is above the limit on running and waiting together.
-    if "max_wait" in given:
-        given.setdefault("max_run", min(given["max_wait"], limits["MaxRuntimeInSeconds"]))
-    elif "max_wait" in fields and given.get("max_run", 0) > first_max_wait:
-        given["max_wait"] = NO_TIME_LIMIT_S
+    _add_time_limits(given, first.get("StoppingCondition", {}), kind_has_max_wait="max_wait" in fields)
 
     patch: dict[str, Any] = {}
     for name, value in given.items():
@@ -74,8 +66,25 @@ def request_patch(kind: str, first: Mapping[str, Any], settings: Mapping[str, An
             section = section.setdefault(each, {})
         section[field] = value
     if given.get("max_retry_attempts") == 0:
-        patch["RetryStrategy"] = None
+        patch["RetryStrategy"] = None  # In a merge patch, None removes the field.
     return patch
+
+
+def _add_time_limits(
+    given: dict[str, Any], first_limits: Mapping[str, Any], *, kind_has_max_wait: bool
+) -> None:
+    """Add to `given` the time limits that must change with the user's settings, for the API to accept them.
+
+    `max_run` limits the running, and `max_wait` the running and waiting together. A spot job must have a
+    `max_wait`, and `max_run` may not be above it.
+    """
+    if "use_spot_instances" in given and "MaxWaitTimeInSeconds" not in first_limits:
+        given.setdefault("max_wait", NO_TIME_LIMIT_S)
+    first_max_wait = first_limits.get("MaxWaitTimeInSeconds", NO_TIME_LIMIT_S)
+    if "max_wait" in given:
+        given.setdefault("max_run", min(given["max_wait"], first_limits["MaxRuntimeInSeconds"]))
+    elif kind_has_max_wait and given.get("max_run", 0) > first_max_wait:
+        given["max_wait"] = NO_TIME_LIMIT_S
 
 
 def _field_value(name: str, value: Any, first: Mapping[str, Any]) -> Any:

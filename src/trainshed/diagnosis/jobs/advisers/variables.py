@@ -59,10 +59,13 @@ def _hyperparameter_variable(diagnosis: Diagnosis, facts: JobFacts, name: str) -
             continue
         real = f"SM_HP_{given.upper()}"
         script = facts.uploaded_file_of(diagnosis.frame)
-        if real == name or not script or not diagnosis.frame or name not in diagnosis.frame.source:
-            return None
+        if real == name:
+            return None  # The spelling is right, so it does not explain the failure.
+        if not (script and diagnosis.frame and name in diagnosis.frame.source):
+            return None  # We know of no line of the user's code in which to correct it.
         summary = f"The script reads {name}, and the variable of the hyperparameter {given} is {real}."
         return Advice([edit(facts, script, diagnosis.frame.line, name, real)], summary)
+    # The job has no such hyperparameter. Suggest the value from the last job that worked, if that had one.
     value = facts.earlier_hyperparameters.get(wanted, UNKNOWN_VALUE)
     step = setting(facts, "set_hyperparameter", name=wanted, value=value)
     return Advice([step], f"The script reads {name}, and the job has no hyperparameter {wanted}.")

@@ -23,7 +23,7 @@ _CLOUDWATCH_NAMES = {"timestamp", "message", "ingestionTime", "logStreamName", "
 _TRACEBACK_NAMES = frozenset(("exc_info", "exception", "stack_trace", "traceback", "error"))
 
 # One event, cell or row may be this long. CloudWatch's own events have at most 1 MiB.
-MAX_RECORD_CHARACTERS = 16 << 20
+MAX_RECORD_CHARACTERS = 16 * 1024 * 1024
 # Milliseconds since 1970, or a written time: `1700000000000` or `2024-05-01 12:00:00.123 UTC`
 _TIME = re.compile(r"\d{13}|\d{4}-\d\d-\d\d[T ]\d\d:\d\d\S*(?: UTC)?")
 
@@ -65,14 +65,18 @@ def event_of(record: Any, line: int) -> Event | None:
     message = _first(record.get("jsonPayload", record), MESSAGE_NAMES)  # Google Cloud nests it.
     if not isinstance(message, str):
         return None
-    if not _TRACEBACK_NAMES.isdisjoint(record):
+    has_traceback_field = not _TRACEBACK_NAMES.isdisjoint(record)
+    if has_traceback_field:
         details = [str(value) for name, value in record.items() if name in _TRACEBACK_NAMES and value]
         message = "\n".join([message, *details])
     return line, _first(record, TIME_NAMES) or "", str(_first(record, STREAM_NAMES) or ""), message
 
 
 def lines_of(blocks: Iterable[str]) -> Iterator[str]:
-    """Yield the text's lines with their line feeds. One over the limit of a record comes in parts."""
+    """Yield the lines, with their line feeds, of a text that comes in blocks which may end within a line.
+
+    A line that is over the limit of a record comes in parts.
+    """
     unfinished = ""
     for block in blocks:
         lines = io.StringIO(unfinished + block, newline="\n").readlines()

@@ -60,8 +60,9 @@ def _download(model_id: str) -> str:
     parameters = inspect.signature(huggingface_hub.snapshot_download).parameters
     if os.environ.get("HF_API_TOKEN"):
         options["token" if "token" in parameters else "use_auth_token"] = os.environ["HF_API_TOKEN"]
-    if "ignore_patterns" not in parameters:  # The images up to 4.17.
+    if "ignore_patterns" not in parameters:  # As in the images with transformers 4.17 or older.
         return str(huggingface_hub.snapshot_download(model_id, **options))
+    # Download with all formats of weights but one left out, until that brings some weights.
     for wanted in _USABLE_WEIGHTS:
         ignored = [pattern for pattern in (*_USABLE_WEIGHTS, *_OTHER_WEIGHTS) if pattern != wanted]
         folder = huggingface_hub.snapshot_download(model_id, ignore_patterns=ignored, **options)
@@ -103,4 +104,4 @@ def _predict_fn(data: Any, model: Any) -> Any:
     return model(data.get("inputs", data), **parameters)
 
 
-FRAMEWORK = _HuggingFace()
+FRAMEWORK = _HuggingFace()  # `frameworks/__init__.py` looks this up by name.

@@ -55,9 +55,10 @@ class _BuiltInModel(Model):
         self._settings = settings
         self._workers = workers
         tag = parse_version(settings.image_tag)
-        self._is_old = bool(tag) and tag < _FIRST_TAG_WITH_ROWS
+        self._is_old = bool(tag) and tag < _FIRST_TAG_WITH_ROWS  # An image with no version counts as new.
         is_ensemble = os.environ.get("SAGEMAKER_INFERENCE_ENSEMBLE", "true") == "true" and not self._is_old
         self._boosters = Boosters(model_dir, is_ensemble=is_ensemble)
+        # This names the fields of each row of the answer, such as "predicted_label,probability".
         selection = os.environ.get("SAGEMAKER_INFERENCE_OUTPUT", "").replace(" ", "").lower()
         self._fields = selection.split(",") if selection else []
 
@@ -93,7 +94,8 @@ class _BuiltInModel(Model):
     def _accept(self, request: Request) -> str:
         """Return the answer's type. Raises ValueError for one that the image does not know."""
         settings = self._settings
-        if self._is_old and not self._fields and not settings.is_multi_model:
+        ignores_accept = self._is_old and not self._fields and not settings.is_multi_model
+        if ignores_accept:
             return CSV
         default = settings.default_accept or (JSON if settings.is_multi_model else CSV)
         accept = request.accept(default).partition(";")[0].strip().lower()
@@ -162,4 +164,4 @@ def _read_libsvm(text: str) -> Any:
     )
 
 
-FRAMEWORK = _BuiltIn()
+FRAMEWORK = _BuiltIn()  # `frameworks/__init__.py` looks this up by name.
