@@ -1,8 +1,10 @@
 """The program of an agent on a Ray node. It dies with the Ray actor that started it (ray/actor.py).
 
-Its arguments are the host's folder and two descriptors. The doorbell is the FIFO by which the agent signals new events.
-The lifeline is a pipe that nobody writes to. The actor holds its other end, which the kernel closes when the actor
-dies.
+Its arguments are the host's folder and two file descriptors:
+
+- The doorbell is the FIFO by which the agent signals new events.
+- The lifeline is a pipe that nobody writes to. The actor holds its other end, which the kernel closes when the
+  actor dies.
 """
 
 import fcntl
@@ -35,7 +37,7 @@ if __name__ == "__main__":
     workspace = Workspace(Path(sys.argv[1]))
     doorbell, lifeline = map(int, sys.argv[2:])
     for descriptor in (doorbell, lifeline):
-        os.set_inheritable(descriptor, False)
+        os.set_inheritable(descriptor, False)  # The programs that the agent starts must not keep them open.
     _tie_to(lifeline)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])  # Ray blocks SIGINT, which the job would inherit.
     run_host(Home(workspace.home), workspace, doorbell)

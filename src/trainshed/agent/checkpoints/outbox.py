@@ -1,5 +1,7 @@
 """Turns a snapshot into a generation, and hands that to the service.
 
+A snapshot (snapshot.py) has the folder's listing at one moment, and copies of the files that have changed.
+
 A generation is one whole state of the checkpoint folder. It travels as a folder with copies of the changed
 files, and a manifest of the changes in which None marks a deletion. On the service's machine, the service
 takes that folder from the host's outbox when it reads the event `CheckpointTaken`. From a Ray node, the
@@ -12,7 +14,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import msgspec
 
@@ -32,6 +34,11 @@ R = TypeVar("R")
 _THREADS = 8  # Flushes that overlap share one commit of the file system's journal.
 
 
+class _Generation(NamedTuple):
+    folder: Path
+    changes: Changes
+
+
 class Outbox:
     """Sends each snapshot's changes, and remembers the state that has been sent."""
 
@@ -42,13 +49,14 @@ class Outbox:
         self.stored: Listing = {}  # The state that a retry would get.
         # Files that the job has never closed. Users see them under the S3 prefix, but a retry does not get them.
         self.unfinished: Listing = {}
-        self._last: tuple[Path, Changes] | None = None  # The last generation that was left for the service.
+        self._last: _Generation | None = None  # The last one that was left for the service.
 
     def send(self, snapshot: Snapshot) -> None:
         """Send what has changed since the last generation. Raises OSError, and then nothing has changed."""
         look = snapshot.look
         folder = snapshot.target
-        # A file that is left open counts as it was when last closed, or as absent.
+        # A file is "left open" if the job keeps it open across its saves, so its content may be half written.
+        # A retry gets the version of it that was stored before. If there is none, the file is `unfinished`.
         stored = {name: version for name, version in look.listing.items() if name not in look.left_open}
         stored |= {name: self.stored[name] for name in look.left_open if name in self.stored}
         unfinished = {name: look.listing[name] for name in look.left_open - stored.keys()}
@@ -58,10 +66,12 @@ class Outbox:
         for name, version in stored.items():  # Folders and links, which have no copies.
             if not version.is_file and version != self.stored.get(name):
                 changes[name] = _entry(version)
-        etags = _side_by_side(self._seal, list(snapshot.copies.values()))
+        etags = _map_in_threads(self._seal, list(snapshot.copies.values()))
         for (name, copy), etag in zip(snapshot.copies.items(), etags, strict=True):
-            changes[name] = _entry(look.listing[name], copy.name, etag, unfinished=name in unfinished)
-        changes.pop(TOP, None)
+            changes[name] = _entry(
+                look.listing[name], content=copy.name, etag=etag, unfinished=name in unfinished
+            )
+        changes.pop(TOP, None)  # This is the listing's entry for the checkpoint folder itself.
 
         if not changes:
             remove_tree(folder)  # Only the folder's own times have moved, and those are not kept.
@@ -73,28 +83,32 @@ class Outbox:
         self.unfinished = unfinished
 
     def _seal(self, copy: Path) -> str:
-        """Flush a copy, and return its ETag."""
+        """Make a copy ready to be stored, and return its ETag. One that will be uploaded needs no flush."""
         copy.chmod(0o644)
         if not self._plan.service.is_remote:
             sync_path(copy)
         return md5_of(copy)
 
     def _upload(self, folder: Path, changes: Changes) -> None:
+        """Upload a generation's files and its manifest, and tell the service where they are."""
         location = upload_location(self._plan.config.region, self._plan.job_id).child(folder.name)
         (folder / MANIFEST).write_bytes(msgspec.json.encode(changes))
-        _side_by_side(
+        _map_in_threads(
             lambda file: self._transfer.upload(location.child(file.name), file), [*folder.iterdir()]
         )
         self._reporter.emit(CheckpointTaken(folder.name, location))
         remove_tree(folder)
 
     def _leave_for_service(self, folder: Path, changes: Changes) -> None:
+        """Finish a generation's folder in the outbox, and tell the service to take it."""
         superseded = self._absorb_last(folder, changes)
         (folder / MANIFEST).write_bytes(msgspec.json.encode(changes))
         for path in (folder / MANIFEST, folder):
             sync_path(path)
         self._reporter.emit(CheckpointTaken(folder.name))
-        self._last = folder, changes
+        self._last = _Generation(folder, changes)
+        # The older generation may go only once the event for this one is in the spool, as `flush` tells.
+        # It is renamed first, so that the service never finds it half removed.
         if superseded and self._reporter.flush():
             with suppress(FileNotFoundError):  # The service has come back, and has taken it after all.
                 remove_tree(superseded.rename(superseded.with_suffix(".superseded")))
@@ -102,9 +116,10 @@ class Outbox:
     def _absorb_last(self, folder: Path, changes: Changes) -> Path | None:
         """Merge the last generation into this one, if the service has not taken it yet.
 
-        Return its folder, which can then be removed. So only one generation waits while the service is down.
+        Its entries are added to `changes`, and its copies are linked into `folder`. Return its folder, which can
+        then be removed, or None if nothing was merged. So only one generation waits while the service is down.
         """
-        if self._last is None or not self._last[0].exists():
+        if self._last is None or not self._last.folder.exists():
             return None
         last_folder, last_changes = self._last
         still_true = {name: entry for name, entry in last_changes.items() if name not in changes}
@@ -136,7 +151,7 @@ def _entry(version: FileVersion, content: str = "", etag: str = "", *, unfinishe
     )
 
 
-def _side_by_side(work: Callable[[T], R], items: list[T]) -> list[R]:
+def _map_in_threads(work: Callable[[T], R], items: list[T]) -> list[R]:
     if len(items) <= 1:
         return [work(item) for item in items]
     with ThreadPoolExecutor(_THREADS) as pool:

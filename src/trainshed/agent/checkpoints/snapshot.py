@@ -10,6 +10,12 @@
    we keep the old. In any other case the snapshot soon fails with FolderChanged.
 
 So the job never waits long for a copy.
+
+`sync.py` takes a snapshot when a look at the folder (observer.py) finds the job between two saves, and
+`outbox.py` sends the copies on. These files get no lease, since the job has them open for writing:
+
+- A log, or a file that is left open across saves, may grow. Its copy is cut to the size that the look found.
+- A SQLite database may change anywhere, so `pin` copies it at once.
 """
 
 import os
@@ -47,7 +53,7 @@ class _Pin:
 
     name: str
     version: FileVersion
-    may_grow: bool  # Only its first `version.size` bytes are ours.
+    may_grow: bool  # The job may append to it, so only its first `version.size` bytes belong to the snapshot.
     file: IO[bytes] | None = None
     link: Path | None = None  # A hard link that keeps the file in place of `file`, where it has no lease.
     is_leased: bool = False
@@ -69,8 +75,8 @@ class Snapshot:
     ) -> None:
         """Prepare to copy `folder` as `look` found it.
 
-        `target` is a new folder for the copies, on the disk of `folder`. `processes` returns the
-        job's.
+        `target` is a new folder for the copies, on the disk of `folder`. `processes` returns the job's
+        processes.
         """
         self.look = look
         self.target = target
@@ -127,8 +133,8 @@ class Snapshot:
     def _hold(self, pin: _Pin, max_descriptors: int) -> None:
         """Open the file and lease it, or else keep it by a hard link. Raises FolderChanged.
 
-        A file whose descriptor is `max_descriptors` or higher gets no lease, so that we do not
-        run out of them.
+        A lease lasts only while the file is open. So a file whose descriptor is `max_descriptors` or higher gets
+        none and is closed, lest we run out of descriptors. A file that may grow is only kept open.
         """
         path = self._folder / pin.name
         file = pin.file = open_real_file(path)
@@ -140,7 +146,8 @@ class Snapshot:
         if FileVersion.of(os.fstat(file.fileno())) != pin.version:
             raise FolderChanged(pin.name)
         if not pin.is_leased:
-            # On NFS, an open file would keep the job from removing its folder.
+            # A link is better than an open file, which on NFS would keep the job from removing its folder.
+            # If no link can be made, the file stays open.
             with suppress(OSError):
                 link = self.target / f"held-{len(self._pins)}"
                 os.link(path, link, follow_symlinks=False)
@@ -150,6 +157,7 @@ class Snapshot:
                 self._note_own_change(pin)
 
     def _copy_all(self) -> None:
+        """Copy every pinned file, starting with any that the job waits for. This is the copier's thread."""
         # `pop` takes from the end, so the smallest go first, and few files are at risk for long.
         waiting = sorted(self._pins.values(), key=lambda pin: pin.version.size, reverse=True)
         require_room(self.target, sum(pin.version.size for pin in waiting))
@@ -160,7 +168,9 @@ class Snapshot:
         self._ended.set()
 
     def _copy(self, pin: _Pin) -> None:
+        """Copy one file and let go of it. Raises FolderChanged if it no longer has the content that was pinned."""
         copy = self.target / os.urandom(8).hex()
+        # /dev/fd/N leads to the file that we hold open, even if the job has renamed or deleted it.
         source = f"/dev/fd/{pin.file.fileno()}" if pin.file else str(pin.link)
         copy_file(source, copy)
         if pin.may_grow and copy.stat().st_size >= pin.version.size:
@@ -198,6 +208,7 @@ class Snapshot:
                     if pin.is_leased and pin.file and writers.is_lease_wanted(pin.file.fileno())
                 ]
             cpu_s = time.thread_time() - cpu_before_s
+            # Asking about thousands of leases takes time, so the guard then looks less often.
             pause_s = min(_GUARD_INTERVAL_S + _PAUSE_PER_CPU_S * cpu_s, _MAX_WAIT_S / 4)
             if wanted:
                 self.held_up_s += pause_s
@@ -209,7 +220,7 @@ class Snapshot:
         if self._copier is None:  # We are still pinning, so giving up loses little.
             raise FolderChanged(pin.name)
         if pin.wanted_since is None:
-            # Most files are copied before the guard's next round.
+            # It is copied next. That is most often done before the guard's next round.
             pin.wanted_since = time.monotonic()
             self._wanted.append(pin)
             return
@@ -220,7 +231,7 @@ class Snapshot:
             openers = writers.find_openers(processes, os.fstat(pin.file.fileno()))
             if openers and all(opener.flags & os.O_TRUNC for opener in openers):
                 if self._replace_with_empty(pin.file, openers):
-                    pin.is_leased = False  # Nobody can open it any more.
+                    pin.is_leased = False  # The old file has no name now, so nobody can open it.
             elif openers and all(opener.flags & os.O_APPEND for opener in openers):
                 pin.may_grow = True
                 pin.is_leased = False
@@ -244,6 +255,7 @@ class Snapshot:
         with freezing.frozen(self._processes) as freeze:
             path = Path(os.readlink(f"/proc/self/fd/{file.fileno()}"))
             is_in_folder = path.is_relative_to(self._folder) and is_real_folder(path.parent)
+            # A timer ends the freeze within a second. The lock keeps the job stopped until the file is replaced.
             with freeze.lock, suppress(PermissionError):  # A container's folder may be root's.
                 if is_in_folder and all(freezing.is_stopped(opener.thread) for opener in openers):
                     empty.replace(path)

@@ -22,7 +22,8 @@ from trainshed.agent.control.reporter import Reporter
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.jobs.spec import Channel
 
-Piece = tuple[str, str] | bytes  # A file's path and the name to show in errors, or the bytes themselves.
+# A part of the stream: a file's path and its name for errors, or a value from a line of an augmented manifest.
+Piece = tuple[str, str] | bytes
 _RECORD_MAGIC = 0xCED7230A  # In the RecordIO format, each record has this number, its length, and its bytes.
 _MAX_RECORD_BYTES = (1 << 29) - 1
 _BLOCK_BYTES = 1 << 20
@@ -49,30 +50,34 @@ class Pipe:
 
     def start(self) -> None:
         """Make the first FIFO, and begin to feed it."""
-        self._make(0)
+        self._make_fifo(0)
         threading.Thread(target=self._feed, daemon=True).start()
 
     def _feed(self) -> None:
+        """Write one epoch after another. An error is left with the reporter, for the main thread to raise."""
         for epoch in itertools.count():
             try:
-                descriptor = os.open(self._name(epoch), os.O_WRONLY | os.O_NOFOLLOW, dir_fd=self._folder)
+                descriptor = os.open(self._fifo_name(epoch), os.O_WRONLY | os.O_NOFOLLOW, dir_fd=self._folder)
                 if not stat.S_ISFIFO(os.fstat(descriptor).st_mode):
-                    raise AttemptFailed(f"The job replaced the pipe {self._name(epoch)}.", "Only read it.")
-                # A reader may close early.
+                    raise AttemptFailed(
+                        f"The job replaced the pipe {self._fifo_name(epoch)}.", "Only read it."
+                    )
+                # The job may close the FIFO before it has read all of the epoch.
                 with suppress(BrokenPipeError), open(descriptor, "wb", closefd=False) as fifo:
                     for piece in self._epoch_pieces(epoch):
                         self._write(piece, fifo)
                 with suppress(FileNotFoundError):
-                    os.unlink(self._name(epoch), dir_fd=self._folder)
-                self._make(epoch + 1)
+                    os.unlink(self._fifo_name(epoch), dir_fd=self._folder)
+                self._make_fifo(epoch + 1)
                 os.close(descriptor)
             except Exception as error:
-                # The pipe stays open, or the job would take a part of the data for all of it.
+                # The FIFO is left open. Closing it would look to the job like the normal end of the data.
                 message = f"Data download failed:{error} (channel {self._channel.name})."
                 self._reporter.failure = AttemptFailed(message)
                 return
 
     def _write(self, piece: Piece, fifo: IO[bytes]) -> None:
+        """Write one piece, decompressed and wrapped in a RecordIO record if the channel asks for that."""
         if isinstance(piece, bytes):
             fifo.write(self._header(len(piece), "A value") + piece + self._padding(len(piece)))
             return
@@ -102,8 +107,8 @@ class Pipe:
         """Return the zeros that fill a RecordIO record up to a multiple of four bytes."""
         return bytes(-size % 4) if self._channel.record_io else b""
 
-    def _make(self, epoch: int) -> None:
-        os.mkfifo(self._name(epoch), 0o644, dir_fd=self._folder)
+    def _make_fifo(self, epoch: int) -> None:
+        os.mkfifo(self._fifo_name(epoch), 0o644, dir_fd=self._folder)
 
-    def _name(self, epoch: int) -> str:
+    def _fifo_name(self, epoch: int) -> str:
         return f"{self._stem}_{epoch}"

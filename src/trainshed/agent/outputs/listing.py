@@ -3,6 +3,10 @@
 A link that leads out of the folder would be useless in an archive, so it is replaced by what it leads to. The
 sandbox is gone by now, and a link's target is a path as the job saw it. So links are followed here step by
 step, and only through the job's own folders. None can then lead to another file of the machine.
+
+For example, the job sees /opt/ml/model/best, a link to /opt/ml/checkpoints/9.pt. `_resolve` finds that target,
+`_on_host` says where it is on this host, and the file is listed as `best`. A link to /etc/passwd is "lost": it
+is listed as a link, and noted in `lost_links` so that the user can be told.
 """
 
 import os
@@ -35,13 +39,16 @@ class OutputFolder:
     def __init__(self, path: str, places: Mapping[str, Path | None], *, keeps_links: bool) -> None:
         """List the folder that the job saw at `path`.
 
-        `places` gives where on this host the job's folders are, by their normalized paths in the job. A place
-        that is None is not the job's own. With `keeps_links`, a link within the folder stays a link.
+        `places` maps each folder that the job saw, such as "/opt/ml", to where it is on this host. The value is
+        None for a folder whose files are not the job's own, such as /usr or an input. The innermost folder counts.
+
+        With `keeps_links`, a link whose target is within the output folder stays a link.
         """
         self._places = places
         self._keeps_links = keeps_links
         self._linked_entries = 0  # How many entries have been listed through links to folders.
-        self.lost_links: dict[str, str] = {}  # Links that lead out of the job's folders, with their targets.
+        # The target of each link that could not be followed, by its name. The output folder's own name is "".
+        self.lost_links: dict[str, str] = {}
         self.is_too_deep = False  # Some paths in it are too long to read.
         self.files: list[OutputFile] = []
         self._root = self._resolve(PurePosixPath(path))
@@ -65,11 +72,11 @@ class OutputFolder:
     ) -> Iterator[OutputFile]:
         """Yield all that is below `folder`, with `prefix` before each name.
 
-        `above` are the folders whose links led here.
+        `above` are the folders whose links were followed to get here. They show when links form a circle.
         """
         on_host = self._on_host(folder)
         assert on_host is not None
-        open_folders(on_host)
+        open_folders(on_host)  # The job may have taken away our permission to read them.
         for name, entry in walk(on_host):
             status = entry.stat(follow_symlinks=False)
             if entry.is_symlink():
@@ -88,31 +95,34 @@ class OutputFolder:
         target = self._resolve(path)
         on_host = self._on_host(target) if target else None
         if target is None or on_host is None:
-            self.lost_links[link.name] = link.source
-            yield link
+            yield self._note_lost(link)
         elif target.is_relative_to(self._root) and (self._keeps_links or not on_host.exists()):
-            # Made relative, so that it works wherever the archive is unpacked.
+            # The link stays, as asked or because it is broken. A relative one works wherever it is unpacked.
             yield link._replace(source=posixpath.relpath(target, (self._root / link.name).parent))
         elif on_host.is_file():
             yield _described(link.name, on_host.stat(), str(on_host))
-        elif _has_files(on_host) and self._is_all_own(target) and not self._would_repeat(target, path, above):
+        elif _has_files(on_host) and self._is_all_own(target) and not self._is_endless(target, path, above):
             # A folder, whose content takes the link's place.
             yield _described(link.name, on_host.stat(), str(on_host))
             for file in self._list(target, f"{link.name}/", above):
                 self._linked_entries += 1
                 yield file
         else:
-            self.lost_links[link.name] = link.source
-            yield link
+            yield self._note_lost(link)
+
+    def _note_lost(self, link: OutputFile) -> OutputFile:
+        """Record that a link cannot be followed, and return it."""
+        self.lost_links[link.name] = link.source
+        return link
 
     def _is_all_own(self, folder: PurePosixPath) -> bool:
-        """Return whether no input lies in the folder, so that the job saw there what this host has."""
+        """Return whether all below the folder is the job's own, with no input or system folder mounted there."""
         return all(place is not None for seen, place in self._places.items() if is_within(seen, str(folder)))
 
-    def _would_repeat(
+    def _is_endless(
         self, target: PurePosixPath, link: PurePosixPath, above: tuple[PurePosixPath, ...]
     ) -> bool:
-        """Return whether listing the folder that a link leads to would have no end, or none in sight."""
+        """Return whether a link to a folder closes a circle, or following links has already gone too far."""
         if len(above) > _MAX_LINK_HOPS or self._linked_entries > _MAX_LINKED_ENTRIES:
             return True
         return any(path.is_relative_to(target) for path in (link, *above))
@@ -141,7 +151,7 @@ class OutputFolder:
 
     def _on_host(self, path: PurePosixPath) -> Path | None:
         """Return where a path of the job's is on this host, or None if it is not the job's own."""
-        # With texts, since this runs for each part of each path, and pathlib's objects are slow to make.
+        # This works on strings, since it runs for each part of each path, and pathlib is slow.
         folder = str(path)
         while folder not in self._places:
             parent = posixpath.dirname(folder)
@@ -155,7 +165,10 @@ class OutputFolder:
 
 
 def _has_files(folder: Path) -> bool:
-    """Return whether a file is below the folder. What was mounted for the job has left only empty folders."""
+    """Return whether a file or a link is below the folder.
+
+    A folder with neither may be only a mount point, where the job saw files that are gone with its sandbox.
+    """
     return any(not entry.is_dir(follow_symlinks=False) for _, entry in walk(folder))
 
 

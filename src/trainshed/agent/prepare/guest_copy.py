@@ -23,8 +23,9 @@ IMAGE_PACKAGES = _PACKAGE / "image-packages"  # Our stand-ins for packages that 
 _LENT = ("cloudpickle", "tblib")
 # Programs of an image, each with the module of the guest's launchers that stands in for it.
 _STAND_INS = {"ssh": "ssh", "sshd": "sshd", "smspark-submit": "spark"}
-# The script for each. TRAINSHED_STAND_IN lets our `ssh` skip its own folder when it looks for the real one.
-_STAND_IN = """#!/bin/sh
+# The script of each such program.
+# TRAINSHED_STAND_IN lets our `ssh` skip its own folder when it looks for the real one.
+_STAND_IN_SCRIPT = """#!/bin/sh
 export TRAINSHED_STAND_IN={folder}
 exec python -E {runner} {module} "$@"
 """
@@ -34,7 +35,7 @@ class GuestCopy:
     """The paths in the cached copy, which is made if there is none."""
 
     def __init__(self, cache: Path) -> None:
-        self.root = obtain(guest_copy_entry(cache), _fill)
+        self.root = obtain(guest_copy_entry(cache), build=_fill)
         self.guest = self.root / "trainshed" / "guest"
         self.startup = self.root / "trainshed" / "shim" / "startup"
         self.lent = self.root / "lent"
@@ -64,10 +65,11 @@ def guest_copy_entry(cache: Path) -> Path:
 
 
 def _stand_in_path(root: Path, name: str) -> Path:
-    return root / "stand-ins" / name / name  # Alone in its folder, for PATH.
+    return root / "stand-ins" / name / name  # Each has its own folder, so that PATH can name it alone.
 
 
 def _sources() -> dict[str, Path]:
+    """Return the installed folders to copy, by their paths in the copy."""
     sources = {f"trainshed/{name}": _PACKAGE / name for name in ("guest", "shim", "image-packages")}
     for name in _LENT:
         spec = importlib.util.find_spec(name)
@@ -86,5 +88,5 @@ def _fill(folder: Path) -> None:
         program = _stand_in_path(folder, name)
         own_folder = shlex.quote(str(program.parent))
         program.parent.mkdir(parents=True)
-        program.write_text(_STAND_IN.format(folder=own_folder, runner=runner, module=module))
+        program.write_text(_STAND_IN_SCRIPT.format(folder=own_folder, runner=runner, module=module))
         program.chmod(0o755)

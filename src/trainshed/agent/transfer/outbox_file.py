@@ -7,7 +7,11 @@ from pathlib import Path
 
 
 class OutboxFile:
-    """A file in the outbox, hashed as it is written."""
+    """A file in the outbox, whose ETag is computed as it is written.
+
+    `Transfer.new_outbox_file` makes one, and ends the writing with `seal`, or with `discard` after an error.
+    `Transfer.publish` then stores it as an object.
+    """
 
     def __init__(self, outbox: Path) -> None:
         outbox.mkdir(exist_ok=True)

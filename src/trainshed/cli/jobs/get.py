@@ -39,6 +39,7 @@ def get(name: str, folder: Path | None, checkpoints: bool, force: bool, as_json:
         output.print_json([{**part._asdict(), "path": str(part.path.absolute())} for part in parts])
         return
     rows = [
-        (one_line(str(p.path)), output.count(p.file_count, "file"), format_size(p.size_bytes)) for p in parts
+        (one_line(str(part.path)), output.count(part.file_count, "file"), format_size(part.size_bytes))
+        for part in parts
     ]
     output.print_lines(output.table(rows))

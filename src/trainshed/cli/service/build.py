@@ -46,6 +46,7 @@ def _build(image: str, home: Home) -> Environment:
             f"The content of the image {image!r} is not known.",
             "Name one of AWS's with its tag, such as pytorch-training:2.6-cpu-py312, or map it in config.toml.",
         )
+    # Ask as a job would that brings its own script to the image.
     request = EnvironmentRequest(image=image, mappings=config.images, brings_code=True)
     variables = passed_variables(os.environ, config.pass_environment)
     try:

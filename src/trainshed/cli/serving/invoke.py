@@ -78,9 +78,11 @@ def invoke(
 
 
 def _body(file: IO[bytes] | None, data: str | None) -> bytes:
+    """Return the request's body, from --data, FILE or standard input."""
     if data is not None:
         if file:
             raise click.UsageError("Give either FILE or --data.")
+        # This restores any bytes of the command line that were not valid UTF-8.
         return data.encode(errors="surrogateescape")
     if file is None and sys.stdin.isatty():
         raise click.UsageError("Give the request as FILE, with --data, or through a pipe.")

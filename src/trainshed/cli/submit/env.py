@@ -1,7 +1,8 @@
 """`trainshed env`: prints the shell commands that point AWS clients at the service, or back at AWS.
 
 The user's own value of each variable that we replace is saved under its name with SAVED_PREFIX before it, from
-where `--unset` restores it.
+where `--unset` restores it. So there are three sets of variables: the user's own, as they were before any `env`;
+those that the shell has now; and those that are wanted.
 """
 
 import os
@@ -41,8 +42,10 @@ def env(
 
     The output holds the service's key.
     """
-    own = original_variables(os.environ)
-    settings = variable_changes(own) if unset else _service_variables(options, pass_through)
+    if unset:
+        settings = variable_changes(wanted=original_variables(os.environ), present=os.environ)
+    else:
+        settings = _service_variables(options, pass_through)
     if as_json:
         _print_json(settings, with_saved=bool(pass_through))
     else:
@@ -52,9 +55,9 @@ def env(
 def _service_variables(options: dict[str, Any], pass_through: tuple[str, ...]) -> Settings:
     """Return all that points a shell at the service, including what an earlier `env` has already set."""
     wanted = client_variables(options, pass_through)
-    # The names whose wanted value differs from the user's own, or from the one that the shell has now.
-    differing = {**variable_changes(wanted, original_variables(os.environ)), **variable_changes(wanted)}
-    settings = {name: wanted.get(name) for name in differing}
+    changes_from_own = variable_changes(wanted, present=original_variables(os.environ))
+    changes_from_now = variable_changes(wanted, present=os.environ)
+    settings = changes_from_own | changes_from_now
     # A variable that we replace is listed even if the user's own value happens to be the same.
     settings.update({name: value for name, value in wanted.items() if SAVED_PREFIX + name in wanted})
     return settings
@@ -73,9 +76,14 @@ def _print_json(settings: Settings, *, with_saved: bool) -> None:
 
 
 def _print_commands(settings: Settings, *, fish: bool, restoring: bool) -> None:
-    """Print the shell's commands. A saved value is copied by its variable's name, so that no key is printed."""
+    """Print the shell's commands: first those that save the user's values, and then the others.
+
+    A value is saved and restored by its variable's name, as in `export B="$A";`, so that the user's own AWS
+    keys are never printed.
+    """
     saved = _saved_names(settings)
     for name in saved:
+        # If an earlier `env` has saved the value, the user's variable now holds ours, and must not be copied.
         if os.environ.get(name) != settings[name]:
             click.echo(_assignment(name, f'"${name.removeprefix(SAVED_PREFIX)}"', fish))
     others = [name for name in settings if name not in saved]
@@ -87,10 +95,12 @@ def _print_commands(settings: Settings, *, fish: bool, restoring: bool) -> None:
         elif restoring and os.environ.get(SAVED_PREFIX + name) == value:
             click.echo(_assignment(name, f'"${SAVED_PREFIX}{name}"', fish))
         else:
+            # It is printed as bytes, since a value need not be valid UTF-8.
             click.echo(os.fsencode(_assignment(name, _quoted(value, fish), fish)))
 
 
 def _assignment(name: str, word: str, fish: bool) -> str:
+    """Return the command that exports a variable. `word` is its value, already quoted for the shell."""
     return f"set -gx {name} {word};" if fish else f"export {name}={word};"
 
 

@@ -39,6 +39,7 @@ def train(ctx: click.Context, /, detach: bool, dry_run: bool, as_json: bool, **f
         _dry_run(submission, as_json)
         return
     try:
+        # The log opens with the notices, so they are not printed here if the user will see the log.
         job = submission.submit(quiet=log_is_in_view(detach, as_json))
     except KeyboardInterrupt:
         output.note(
@@ -49,6 +50,7 @@ def train(ctx: click.Context, /, detach: bool, dry_run: bool, as_json: bool, **f
 
 
 def _dry_run(submission: Submission, as_json: bool) -> None:
+    """Print what the service would run, and which files would be uploaded."""
     plan = submission.plan()
     source = submission.source
     files = [name for name, path in source.entries.items() if not os.path.isdir(path)] if source else []
@@ -56,16 +58,17 @@ def _dry_run(submission: Submission, as_json: bool) -> None:
         left_out = [entry._asdict() for entry in source.left_out] if source else []
         output.print_json({"request": submission.request, **plan, "source": files, "left_out": left_out})
         return
-    first = plan["plans"][0]
+    first_host = plan["plans"][0]  # There is one for each host.
     channels = [
         (f"Channel {channel['ChannelName']}", channel["DataSource"]["S3DataSource"]["S3Uri"])
         for channel in submission.request.get("InputDataConfig", ())
     ]
+    # The real command has `--` before the script's name. It is not shown, since nobody would type it.
     rows = [
         ("Job", submission.name),
-        ("Hosts", f"{len(plan['plans'])} x {first['instance_type']}"),
-        ("Image", first["environment"]["image"]),
-        ("Your Python", first["environment"].get("caller_interpreter") or "not named"),
+        ("Hosts", f"{len(plan['plans'])} x {first_host['instance_type']}"),
+        ("Image", first_host["environment"]["image"]),
+        ("Your Python", first_host["environment"].get("caller_interpreter") or "not named"),
         ("Command", shlex.join(plan["command"]).replace("python -- ", "python ", 1)),
         *channels,
         ("Output", submission.request["OutputDataConfig"]["S3OutputPath"]),

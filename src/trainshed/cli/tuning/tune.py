@@ -118,6 +118,7 @@ def tune(parents: Sequence[str], transfer: bool, detach: bool, as_json: bool, **
         "WarmStartType": "TransferLearning" if transfer else "IdenticalDataAndAlgorithm",
     }
     objective = config["HyperParameterTuningJobObjective"]["MetricName"]
+    # Unless --metric gives the objective a regex, it is read from lines such as `loss=0.3`.
     flags["metrics"] = {objective: usual_regex(objective), **flags["metrics"]}
     if flags["name"] is None:
         flags["name"] = unique_tuning_name(Path(flags["script"]).stem)

@@ -21,16 +21,16 @@ def list_series(connection: Connection, curves_path: str) -> list[dict[str, Any]
 
 
 def read_pieces(connection: Connection, curves_path: str, series: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """Yield all of one series, host by host. Each piece is a curve with some of its points."""
+    """Yield all of one series, host by host. Each piece has some of one host's points."""
     query = {"name": series["name"], "source": series["source"]}
     try:
         with connection.open_response("trainshed", "GET", curves_path, query=query) as answer:
             while (line := answer.readline()).endswith(b"\n"):
                 piece = json.loads(line)
-                if piece is None:  # The mark of a whole answer.
-                    answer.read()
+                if piece is None:  # The line `null` shows that nothing is missing.
+                    answer.read()  # A connection can be used again only after its response is read to the end.
                     return
                 yield piece | {"value": [float(value) for value in piece["value"]]}
     except NETWORK_ERRORS:
-        pass
+        pass  # It is reported below, like an answer that ends too soon.
     raise ServiceDown(f"The service broke off while it sent the metric {series['name']}.", "Try again.")

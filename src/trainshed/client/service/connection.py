@@ -34,7 +34,7 @@ class Connection(SignedHttp):
     """Signed calls to one service. `open` shares one for each service and key."""
 
     home: Home | None = None  # None for a service that TRAINSHED_URL names.
-    _passed_there: tuple[str, ...] = ()  # The setting pass_environment of a service that TRAINSHED_URL names.
+    _remote_pass_environment: tuple[str, ...] = ()  # As a service at TRAINSHED_URL has reported it.
 
     @classmethod
     def open(cls, start: bool = True) -> Connection:
@@ -67,7 +67,7 @@ class Connection(SignedHttp):
     def pass_environment(self) -> tuple[str, ...]:
         """Return the patterns of the variables that the service's config passes on to jobs."""
         if self.home is None or not self.home.config.exists():
-            return self._passed_there
+            return self._remote_pass_environment
         from trainshed.model.settings.config_file import parse_config
 
         return parse_config(self.home.config.read_bytes(), str(self.home.config)).pass_environment
@@ -97,7 +97,7 @@ class Connection(SignedHttp):
     def sagemaker(
         self, operation: str, request: Mapping[str, Any], options: Mapping[str, Any] | None = None
     ) -> dict[str, Any]:
-        """Call one of SageMaker's operations. `options` are ours, for a Create request."""
+        """Call one of SageMaker's operations. `options` are trainshed's own settings for a job that it creates."""
         headers = {
             "Content-Type": "application/x-amz-json-1.1",
             "X-Amz-Target": f"SageMaker.{operation}",
@@ -161,10 +161,11 @@ class Connection(SignedHttp):
         ca = _named_ca(url)
         identity = (url, access_key_id, secret, ca)
         if identity not in _connections:
+            # The first call is signed for any region, and asks for the real one. A wrong URL fails soon.
             connection = cls(url.rstrip("/"), access_key_id, secret, "us-east-1", patience_s=5, ca=ca)
             facts = connection.call_api("GET", "/_trainshed/region")
             connection.region = facts["region"]
-            connection._passed_there = tuple(facts["pass_environment"])
+            connection._remote_pass_environment = tuple(facts["pass_environment"])
             connection._patience_s = _RESTART_PATIENCE_S
             _connections[identity] = connection
         return _connections[identity]
@@ -230,4 +231,4 @@ def _named_ca(url: str) -> str:
 @lru_cache(maxsize=1)
 def _check_certificates(pem: str) -> None:
     """Raise unless the text holds certificates. It is cached, since a system's bundle is slow to parse."""
-    ssl.create_default_context(cadata=pem or "empty")
+    ssl.create_default_context(cadata=pem or "empty")  # An empty text would be ignored, and not refused.

@@ -36,15 +36,16 @@ def find_processes(home: Home) -> ServiceProcesses | None:
     port = json.loads(home.address.read_bytes())["port"]
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            command = process.cmdline()
+            command = process.cmdline()  # A service's is `PYTHON -m trainshed.wire.server HOME ...`.
             if command[1:3] != ["-m", "trainshed.wire.server"] or process.uids().real != os.getuid():
                 continue
             if not _listens(process, port) or not _is_home_or_gone(command[3], home):
                 continue
             parent = process.parent()
             keeper = parent if parent and _is_keeper(parent, port) else None
+            # A background keeper has its module on its command line. `trainshed serve` is a keeper itself.
             in_foreground = keeper is not None and "trainshed.service.keeper" not in keeper.cmdline()
-            return ServiceProcesses(process, keeper, command[0], in_foreground)
+            return ServiceProcesses(process, keeper, python=command[0], in_foreground=in_foreground)
     return None
 
 
@@ -82,6 +83,7 @@ def _is_home_or_gone(root: str, home: Home) -> bool:
 
 
 def _is_keeper(process: psutil.Process, port: int) -> bool:
+    """Return whether a service's parent is its keeper, which shares the listening socket with it."""
     return process.uids().real == os.getuid() and _listens(process, port)
 
 

@@ -8,8 +8,12 @@ A chain is what Python prints when an exception is raised while another is being
 
 Each exception is a clue, and to blame a clue is to choose it as what ended the job. A clue's role comes
 from the rule that fits it. It is a "cause", "general" (an error with no specific rule), a "symptom" (an
-effect), a "bystander" (the trouble was elsewhere) or a "stop" (such as Ctrl-C). A handler is an `except`
-block, and a fallback is what a handler tries in place of the code that failed.
+effect), a "bystander" (the trouble was elsewhere), a "stop" (such as Ctrl-C) or a mere report of another
+error. A handler is an `except` block, and a fallback is what a handler tries in place of the code that failed.
+A user's frame is a frame of a traceback that is not in a library.
+
+`candidates_in` groups the clues into chains, drops from each chain the errors that are beside the point, and
+blames one of those that remain.
 """
 
 import re
@@ -86,28 +90,40 @@ def _without_side_errors(chain: list[Clue]) -> list[Clue]:
     first = chain[0]
     last = chain[-1]
     frame = users_frame(last.frames)
-    if first is last or not frame:
-        return chain
-    # After a crash, a handler may try to save the work and fail too. Its error is not the cause.
-    salvages = first.role == "symptom" and len(chain) == 2 and not frame.source.startswith("raise")
-    if (salvages or (cleans_up(last) and not cleans_up(first))) and users_frame(first.frames):
+    if first is last or not frame or not users_frame(first.frames):
+        return chain  # The cases below are about two errors that both passed through the user's code.
+
+    # After a crash, a handler may try to save the work or to clean up, and fail too. Its error is not the cause.
+    rescue_failed = first.role == "symptom" and len(chain) == 2 and not frame.source.startswith("raise")
+    clean_up_failed = cleans_up(last) and not cleans_up(first)
+    if rescue_failed or clean_up_failed:
+        # If the dropped error ended the script, the one before it takes over that part in the ranking.
         chain[-2].ended_the_script = last.uncaught
         return chain[:-1]
-    expected = _OFTEN_EXPECTED.match(first.exception or "") and users_frame(first.frames)
-    if expected and last.is_own_error and last.kind != first.kind:
-        return chain if _REPORTING.search(frame.source or "raise") else chain[1:]
+
+    # The script may have expected the first error, as with an optional import, and then failed in its fallback.
+    was_expected = _OFTEN_EXPECTED.match(first.exception or "")
+    is_new_error = last.is_own_error and last.kind != first.kind
+    if was_expected and is_new_error and not _only_reports(frame.source):
+        return chain[1:]
     return chain
+
+
+def _only_reports(source: str) -> bool:
+    """Return whether a handler's line only reports the error. That is assumed if the log does not show the line."""
+    return not source or bool(_REPORTING.search(source))
 
 
 def failed_fallback(blame: Blame) -> Clue | None:
     """Return the chain's last exception if the blamed one was caught, and what was tried next failed in another way."""
     last = blame.last
-    if last in (blame.clue, *blame.related) or not last.earlier or not last.is_own_error:
+    if last in (blame.clue, *blame.related):
+        return None  # The user is shown it anyway.
+    is_new_error = last.is_own_error and last.kind != blame.clue.kind
+    if not (last.earlier and is_new_error and last.frames):
         return None
-    if last.kind == blame.clue.kind or not last.frames:
-        return None
-    # A handler that raises or reports by itself only passes the first error on.
-    return None if _REPORTING.search(last.frames[0].source or "raise") else last
+    handler = last.frames[0]  # The traceback of an exception that was raised in a handler starts there.
+    return None if _only_reports(handler.source) else last
 
 
 def cleans_up(clue: Clue) -> bool:
@@ -118,21 +134,25 @@ def cleans_up(clue: Clue) -> bool:
 def _blame_in_chain(chain: list[Clue]) -> Blame | None:
     """Choose among one chain's exceptions: a known cause, else the user's own error, else any other."""
     if causes := [clue for clue in chain if clue.role == "cause"]:
-        first = next((clue for clue in causes if clue.fits_users_rule), causes[0])
-        same_kind = [clue for clue in causes if clue.kind == first.kind]
-        return Blame(first, [same_kind[-1]] if len(same_kind) > 1 else [], chain)
-    ordinary = [clue for clue in chain if clue.role == "general"]
+        # A rule that the user has written outranks the built-in ones.
+        main = next((clue for clue in causes if clue.fits_users_rule), causes[0])
+        same_kind = [clue for clue in causes if clue.kind == main.kind]
+        return Blame(main, related=[same_kind[-1]] if len(same_kind) > 1 else [], chain=chain)
+
+    general = [clue for clue in chain if clue.role == "general"]
     # An exception that never left a library is one of its internal details.
-    visible = [clue for clue in ordinary if users_frame(clue.frames)]
-    others = [clue for clue in chain if clue.role in ("symptom", "bystander", "stop")]
-    if visible:
-        last = visible[-1]
-        # A library's `raise` may only pass on a worker's exception.
-        deliberate = users_frame(last.frames[-1:]) and last.frames[-1].source.startswith("raise ")
-        main = last if deliberate else visible[0]
-        return Blame(main, [clue for clue in (ordinary[0], last) if clue is not main], chain)
-    if others:
-        return Blame(others[0], [], chain)
-    if ordinary and not (chain[0].is_mere_report and raised_in_launcher(ordinary[-1])):
-        return Blame(ordinary[-1], [ordinary[0]] if len(ordinary) > 1 else [], chain)
-    return None
+    if in_users_code := [clue for clue in general if users_frame(clue.frames)]:
+        last = in_users_code[-1]
+        # The first error is blamed, unless the user's own `raise` replaced it. A library's `raise` does not
+        # count, since it may only pass on a worker's exception.
+        raised_by_user = users_frame(last.frames[-1:]) and last.frames[-1].source.startswith("raise ")
+        main = last if raised_by_user else in_users_code[0]
+        return Blame(main, related=[clue for clue in (general[0], last) if clue is not main], chain=chain)
+
+    if others := [clue for clue in chain if clue.role in ("symptom", "bystander", "stop")]:
+        return Blame(others[0], related=[], chain=chain)
+    if not general:
+        return None
+    if chain[0].is_mere_report and raised_in_launcher(general[-1]):
+        return None  # The submitting program stumbled while it reported the failure, which is not the job's error.
+    return Blame(general[-1], related=[general[0]] if len(general) > 1 else [], chain=chain)

@@ -17,9 +17,9 @@ from trainshed.model.diagnosis import Change
 from trainshed.model.jobs.job import Job
 from trainshed.model.plans.secret_mask import HIDDEN, SecretMask
 
-_MAX_OF_A_PART = 10
-_MAX_DIFF_LINES = 12
-_MAX_DIFFED_LINES = 5000  # Comparing longer files may take seconds.
+_MAX_CHANGES_PER_PART = 10  # A part is one sort of change, such as code, hyperparameters or data.
+_MAX_DIFF_LINES_SHOWN = 12
+_MAX_FILE_LINES = 5000  # Comparing longer files may take seconds.
 _MAX_TEXT_LENGTH = 160
 _MAX_FILES_NAMED = 3
 _SECRET_WORD = r"(?:token|secret|passw(?:or)?d|credentials?|(?:api|access|secret|private)[_-]?key)"
@@ -66,10 +66,10 @@ def list_changes(
 
 def _first_few(part: str, found: list[_Difference], clean: Callable[[str], str]) -> Iterator[Change]:
     """Yield the first differences of a part, each passed through `clean`, and then a count of the rest."""
-    for text, diff in found[:_MAX_OF_A_PART]:
+    for text, diff in found[:_MAX_CHANGES_PER_PART]:
         yield Change(part, clean(text), tuple(map(clean, diff)))
-    if len(found) > _MAX_OF_A_PART:
-        yield Change(part, f"and {len(found) - _MAX_OF_A_PART} more")
+    if len(found) > _MAX_CHANGES_PER_PART:
+        yield Change(part, f"and {len(found) - _MAX_CHANGES_PER_PART} more")
 
 
 def _values(before: Mapping[str, str], now: Mapping[str, str]) -> Iterator[_Difference]:
@@ -95,6 +95,7 @@ def _names(before: Mapping[str, object], now: Mapping[str, object]) -> Iterator[
 
 
 def _code(before: UploadedCode, now: UploadedCode, *, with_lines: bool) -> Iterator[_Difference]:
+    """Yield the files whose text has changed, and then those that are new or gone."""
     if not before.names or not now.names:
         return
     for name in sorted(before.texts.keys() & now.texts.keys()):
@@ -108,11 +109,11 @@ def _diff(before: str, now: str) -> tuple[str, ...]:
     """Return the first lines of a unified diff, without its two lines of file names."""
     old_lines = before.splitlines()
     new_lines = now.splitlines()
-    if max(len(old_lines), len(new_lines)) > _MAX_DIFFED_LINES:
+    if max(len(old_lines), len(new_lines)) > _MAX_FILE_LINES:
         return ()
     lines = list(islice(difflib.unified_diff(old_lines, new_lines, n=0, lineterm=""), 2, None))
-    if len(lines) > _MAX_DIFF_LINES:
-        return (*lines[:_MAX_DIFF_LINES], f"... and {len(lines) - _MAX_DIFF_LINES} more lines")
+    if len(lines) > _MAX_DIFF_LINES_SHOWN:
+        return (*lines[:_MAX_DIFF_LINES_SHOWN], f"... and {len(lines) - _MAX_DIFF_LINES_SHOWN} more lines")
     return tuple(lines)
 
 
@@ -137,6 +138,7 @@ def _settings(job: Job, private: bool) -> dict[str, str]:
         "network isolation": "on" if spec.network_isolation else "off",
     }
     if job.environment:
+        # Of a description such as `Python VERSION at PATH: why it was chosen.`, the reason is left out.
         settings["environment"] = job.environment.description.partition(": ")[0]
     if spec.batch:
         settings["content type"] = spec.batch.content_type or "none"
@@ -144,7 +146,8 @@ def _settings(job: Job, private: bool) -> dict[str, str]:
         settings["input filter"] = spec.batch.processing.input_filter
     if spec.server and (model := spec.server.containers[0].data):
         settings["model"] = str(model.location)
-    # A remote function's arguments are the SDK's own, and name the job.
+    # A job with an `output_path` saves a model. It may be a remote function, whose arguments are the SDK's
+    # own and name the job, so they differ every time.
     if private and spec.arguments and spec.output_path is None:
         settings["arguments"] = " ".join(spec.arguments)
     return settings
@@ -159,7 +162,7 @@ def _data(before: Job, now: Job) -> Iterator[_Difference]:
     if before.staged is None or now.staged is None:
         return
     for name in sorted(uris_before.keys() & uris_now.keys()):
-        # Only for a local folder are the files' sizes and times known.
+        # For a local folder, it has each file's size and time. For another channel, it has only the names.
         files_before = before.staged.folders.get(name) or dict.fromkeys(before.staged.channels.get(name, ()))
         files_now = now.staged.folders.get(name) or dict.fromkeys(now.staged.channels.get(name, ()))
         files = [text for text, _ in _names(files_before, files_now)]

@@ -1,4 +1,4 @@
-"""Words a fix for the way in which its job was submitted.
+"""Puts a fix into words that suit the way in which its job was submitted.
 
 A fix is a list of steps. A step either edits a file, which reads the same for everyone, or changes
 a setting of the job. `wording.toml` has the words of each setting for each kind of job and client.
@@ -57,7 +57,11 @@ class Advice(NamedTuple):
 def setting(facts: JobFacts, change: str, **values: str) -> Step | None:
     """Return the step that changes a setting of the job, or None if the job's client has no way to do that.
 
-    `change` names a table of `wording.toml`, and `values` fill the $names in its text.
+    `change` names a table of `wording.toml`, and `values` fill the $names in its text. The text is chosen by
+    the job's type and then by its client, as in:
+
+        [set_hyperparameter.training]
+        command = '--hp $name=$value'
     """
     by_type = _wording()[change]
     by_client = by_type.get(_job_type(facts), {})
@@ -161,7 +165,7 @@ def _rerun_can_take(facts: JobFacts, flags: str) -> bool:
 
 
 def _start_of_statement(source: str, line: int) -> int:
-    """Return the first line of the innermost statement that includes a line, which a call may continue."""
+    """Return the line on which a statement starts, given any of the lines that it spans."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")

@@ -50,9 +50,15 @@ def _absolute_imports(steps: Sequence[CertainStep]) -> Iterator[tuple[Module, in
 
 
 def _absent_part(job: PreflightJob, code: Code, importer: Module, name: str) -> str | None:
-    """Return the shortest start of a dotted name that the job lacks before it installs anything, or None."""
+    """Return the shortest start of a dotted name that the job lacks before it installs anything, or None.
+
+    For `a.b.c`, that is `a` if neither the upload nor the environment has it, and `a.b` if the upload has the
+    package `a` without `b`. Of an installed package, only the top-level name is checked.
+    """
     parts = name.split(".")
-    found: list[str] = []  # The upload's paths for `a`, `a.b` and so on, for as long as it has them.
+    # The upload's paths for `a`, `a.b` and so on, for as long as it has them. Each is a module (`a.py`), a
+    # package (`a/__init__.py`) or a folder with no __init__.py (`a/`).
+    found: list[str] = []
     for count in range(1, len(parts) + 1):
         path = code.locate(".".join(parts[:count]), importer)
         if path is None:
@@ -82,13 +88,13 @@ def _has_compiled(job: PreflightJob, folder: str, stem: str) -> bool:
 
 def _left_out(job: PreflightJob, code: Code, importer: Module, name: str, absent: str) -> Problem | None:
     """Return a summary and a fix if the module lies beside the script, but was not uploaded."""
-    if not job.local:
+    if not job.local:  # This is the user's folder, from which the upload was chosen.
         return None
     path = code.locate(name, importer, job.local)
     if not path or normalised(absent) in _required(job):
         return None
     if path.endswith("/") and not any(each.endswith(".py") for each in job.local.names(path[:-1]) or ()):
-        return None
+        return None  # A folder with no Python file, such as one of data, only shares the module's name.
     summary = f"{name} cannot be imported: {path} lies beside the script, but is not in the upload."
     if _is_alone(job):
         return summary, "Upload the whole folder with --source-dir (source_dir in the SDK)."

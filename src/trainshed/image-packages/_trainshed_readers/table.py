@@ -1,4 +1,9 @@
-"""Joins the batches of a channel's files into one table, and checks what no single reader can."""
+"""Joins the batches of a channel's files into one table, and checks what no single reader can.
+
+Each format has a reader, which yields a file's rows in batches. A batch is dense (an array with a column for each
+feature) or sparse (`SparseRows`, with only the values that are present). The built-in XGBoost and the
+`data_utils` of its image load their data through `TableReader`.
+"""
 
 from __future__ import annotations
 
@@ -126,7 +131,7 @@ def _join(batches: Iterator[Batch]) -> Table | None:
     """Return the batches as one table, or None if there are none. If any row has a weight, the others get 1."""
     # A bytearray grows in place, where joining arrays would need the table's memory twice.
     # Every reader gives features, labels and weights as float32, so their bytes are joined with no conversion.
-    values, columns, lengths = bytearray(), bytearray(), bytearray()
+    values, columns, lengths = bytearray(), bytearray(), bytearray()  # Dense rows fill only `values`.
     labels, weights, query_ids = bytearray(), bytearray(), bytearray()
     kinds = set()  # Each is a pair: whether a batch is sparse, and whether it has query ids. All must agree.
     width = 0
@@ -154,7 +159,7 @@ def _join(batches: Iterator[Batch]) -> Table | None:
         return None
     numbers = numpy.frombuffer(values, numpy.float32)
     all_labels = numpy.frombuffer(labels, numpy.float32)
-    if lengths:
+    if lengths:  # The rows are sparse.
         all_columns = numpy.frombuffer(columns, numpy.int32)
         sparse = SparseRows(numbers, all_columns, numpy.frombuffer(lengths, numpy.int64), width)
         table = Table(sparse, all_labels, width)

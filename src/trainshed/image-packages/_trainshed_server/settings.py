@@ -31,6 +31,7 @@ class Settings:
     """The settings, read once at the start. An empty variable counts as unset, since the SDKs send empty ones."""
 
     def __init__(self) -> None:
+        # The TRAINSHED_ variables are set by trainshed. The others are those that AWS's images read.
         self.framework = os.environ["TRAINSHED_SERVER_FRAMEWORK"]
         self.image_tag = os.environ.get("TRAINSHED_SERVER_IMAGE_TAG", "")
         self.socket_path = os.environ.get("TRAINSHED_SERVER_SOCKET", "")

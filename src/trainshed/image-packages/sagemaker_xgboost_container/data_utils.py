@@ -90,10 +90,12 @@ def get_size(data_path: str, is_pipe: bool = False) -> int:
 
 
 def __getattr__(name: str) -> Any:
+    """Explain that this stand-in lacks a name. Python calls it for any name that the module does not define."""
     raise AttributeError(missing(f"{__name__}.{name}"))
 
 
 def _files(path: str, depth: int) -> list[str]:
+    """Return the file at `path`, or the files below that folder. `depth` is 1 for a path that the script gave."""
     if not os.path.isdir(path):
         return [path]
     if depth > MAX_FOLDER_DEPTH:

@@ -86,7 +86,8 @@ class Feeder:
         self._failed: set[InputObject] = set()
         self._first_failure: Ending | None = None
         self._reported_at = time.monotonic()
-        # The keys name the requests that the model has not answered, oldest first, for the message if it crashes.
+        # The requests that the model has not answered, oldest first, to name in the message if it crashes.
+        # The dictionary serves as an ordered set.
         self.unanswered: dict[str, None] = {}
 
     def run(self, servers: Sequence[ContainerServer], stopped: threading.Event) -> Ending | None:
@@ -175,8 +176,8 @@ class Feeder:
         try:
             answer = self._invoker.invoke(open_body)
         except TrainshedError as error:
-            was_silent = isinstance(error, InvocationFailed) and error.status is None
-            if not was_silent:
+            got_no_answer = isinstance(error, InvocationFailed) and error.status is None
+            if not got_no_answer:
                 del self.unanswered[place]
             raise
         del self.unanswered[place]
@@ -232,6 +233,7 @@ class Feeder:
         if isinstance(error, BadRecord):
             batch = Batch(body=b"", first=error.number, record_count=1)
         elif isinstance(error, InvocationFailed) and error.status and batch and batch.record_count > 1:
+            # The model answered a batch of several records with an error, so one of them may be at fault.
             batch = self._narrow(source, batch)
         message = f"The transform failed at {self._place(source, batch)}. {error}"
         self._reporter.say(message)
@@ -279,8 +281,9 @@ class Feeder:
     @property
     def _streams_objects(self) -> bool:
         """Whether each object is sent as one request in chunks, as MaxPayloadInMB = 0 asks."""
-        is_whole = self._settings.split is SplitType.NONE or not self._limits.single_record
-        return self._limits.max_payload_mb == 0 and is_whole and self._processor is None
+        # With no limit on its size, a MultiRecord request holds all of an object's records.
+        is_one_request = self._settings.split is SplitType.NONE or not self._limits.single_record
+        return self._limits.max_payload_mb == 0 and is_one_request and self._processor is None
 
     @property
     def _max_request_bytes(self) -> int:

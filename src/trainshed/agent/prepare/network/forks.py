@@ -18,9 +18,10 @@ def in_fork(
 
     Of our file descriptors, the fork has only `keep`. If `work` raises, this raises AttemptFailed with `hint`.
     """
+    # The fork writes "done" or its error to this pipe, and we read until the fork has closed its end.
     reader, writer = os.pipe()
     pid = os.fork()
-    if not pid:
+    if pid == 0:  # This is the fork. It must never return into the agent's code.
         try:
             close_descriptors(keep=[writer, *keep])
             work()

@@ -53,13 +53,16 @@ class PrivateNetwork:
         if plan.network_isolation:
             return
         service = urlsplit(plan.service.endpoint)
-        self._service = (str(service.hostname), service.port or 443)
-        # On a Ray node, the service has another machine's address, or a name.
-        if (address := HostAndPort(*self._service).ip) is None:
+        service_host = str(service.hostname)
+        service_port = service.port or 443
+        self._service = (service_host, service_port)
+        # The job calls the service by its usual URL, so that URL must lead to our listener in the sandbox.
+        # On a Ray node, it has another machine's address, or a name. A name is pointed at 127.0.0.1.
+        if (address := HostAndPort(service_host, service_port).ip) is None:
             hosts = workspace.scratch / "hosts"  # The sandbox's /etc/hosts.
             hosts.write_bytes(f"127.0.0.1 {service.hostname}\n".encode() + hosts.read_bytes())
         if address is None or str(address) == "127.0.0.1":
-            self.ports.append(self._service[1])
+            self.ports.append(service_port)
         else:
             self._alias = address
         # A proxy of the user's may be on this machine's loopback. From a sandbox, only our own proxy reaches it.
@@ -75,7 +78,7 @@ class PrivateNetwork:
             self.mounts.append(Bind(resolver, Path("/etc/resolv.conf").resolve()))
         else:
             self.ports.append(relay.PROXY_PORT)
-            direct_hosts = [self._service[0], *plan.hosts, *plan.network.addresses.values()]
+            direct_hosts = [service_host, *plan.hosts, *plan.network.addresses.values()]
             self.variables = relay.proxy_variables(direct_hosts)
 
     def open(self, init_process: InitProcess) -> None:
@@ -86,7 +89,8 @@ class PrivateNetwork:
             _start_slirp(self._slirp, init_process.pid)
         listeners = [socket.socket(fileno=descriptor) for descriptor in init_process.listeners]
         if self._alias:
-            listeners.insert(0, listen_as(self._alias, self._service[1], init_process.pid))
+            _, service_port = self._service
+            listeners.insert(0, listen_as(self._alias, service_port, init_process.pid))
         # The first listener is for the service, and a second is for the proxy.
         if listeners:
             relay.serve(listeners[0], partial(relay.forward, address=self._service))

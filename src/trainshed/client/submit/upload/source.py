@@ -42,7 +42,7 @@ class Source:
         self._add(name, content, len(content))
 
     def add_file(self, name: str, path: Path) -> None:
-        """Add a file whatever the rules say, and take it off the list of what was left out."""
+        """Add a file even if `add_folder` has left it out, and take it off that list."""
         self.left_out = [entry for entry in self.left_out if entry.name != name]
         self._add(name, path, path.stat().st_size)
 
@@ -87,6 +87,7 @@ class Source:
         for reason in dict.fromkeys(entry.reason for entry in self.left_out):
             names = [entry.name for entry in self.left_out if entry.reason == reason]
             more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
+            # A file's name may have bytes that are not UTF-8, which cannot be printed as they are.
             shown = ", ".join(os.fsencode(n).decode(errors="replace")[:80] for n in names[:NAMES_SHOWN])
             sentences.append(f"Left out of the source upload ({reason}): {shown}{more}.")
         return sentences
@@ -97,7 +98,10 @@ class Source:
         if len(self.entries) > MAX_SOURCE_ENTRIES:
             raise TrainshedError(f"The source upload has over {MAX_SOURCE_ENTRIES:,} files.", advice)
         if self.size_bytes > MAX_SOURCE_BYTES:
-            sizes = {n: mode_and_size(each)[1] for n, each in self.entries.items() if isinstance(each, Path)}
+            sizes: dict[str, int] = {}
+            for name, entry in self.entries.items():
+                if isinstance(entry, Path):
+                    _, sizes[name] = mode_and_size(entry)
             largest = max(sizes, key=sizes.__getitem__, default="")
             raise TrainshedError(
                 f"The source upload holds {format_size(self.size_bytes)}, and the limit is"

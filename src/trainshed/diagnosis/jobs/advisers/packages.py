@@ -42,7 +42,7 @@ class _Gap(NamedTuple):
     got: str
     meant: str
     where: str  # Who has the meant version, with a verb: "the image has".
-    is_with_image: bool = False  # The meant version is the image's, and not an earlier job's.
+    is_from_image: bool = False  # The meant version is the image's, and not an earlier job's.
 
     def __str__(self) -> str:
         return f"The job has {self.package} {self.got}, and {self.where} {self.meant}."
@@ -54,14 +54,15 @@ def other_version(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
         return None
     is_clash = diagnosis.kind == "version_clash" or _INTERFACE_ERROR.search(diagnosis.exception)
     if not is_clash and diagnosis.rule:
-        return None  # A rule has a closer explanation than that the error passed through a library.
+        return None  # One of the diagnosis's rules explains the error better than a guess about versions.
     suspects = _suspects(diagnosis, facts)
     gap = next((gap for gap in _gaps(facts) if gap.package in suspects), None)
     if gap is None:
         return None
-    if gap.is_with_image and facts.job.spec.options.own_python and not requirement_line(facts, gap.package):
+    # If the version came with the user's own Python and no requirement asks for it, the image's Python mends it.
+    if gap.is_from_image and facts.job.spec.options.own_python and not requirement_line(facts, gap.package):
         steps: list[Step | None] = [_use_the_image()]
-    elif gap.is_with_image and len(release(gap.meant)) < _FULL_VERSION_PARTS:
+    elif gap.is_from_image and len(release(gap.meant)) < _FULL_VERSION_PARTS:
         steps = require(facts, gap.package, f"=={gap.meant}.*")
     else:
         steps = require(facts, gap.package, f"=={gap.meant}")
@@ -86,11 +87,14 @@ def failed_install(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
     # pip lists the releases that it could install, oldest first, as in
     # `requirement torch==9.9 (from x) (from versions: 2.5.0, 2.6.0)`.
     listed = re.search(r"requirement ([\w.-]+)==(\S+) .*\(from versions: (\d[^)]*)\)", facts.log)
-    if not listed or not requirement_line(facts, normalised(listed[1])):
+    if not listed:
         return None
-    package = normalised(listed[1])
-    offered = [each for each in listed[3].split(", ") if re.fullmatch(r"[\d.]+", each)]
-    newer = [each for each in offered if release(each) > release(listed[2])]
+    name, pinned, versions = listed.groups()
+    package = normalised(name)
+    if not requirement_line(facts, package):
+        return None
+    offered = [each for each in versions.split(", ") if re.fullmatch(r"[\d.]+", each)]
+    newer = [each for each in offered if release(each) > release(pinned)]
     nearest = newer[:1] or offered[-1:]
     if not nearest:
         return None
@@ -146,12 +150,13 @@ def _gaps(facts: JobFacts) -> Iterator[_Gap]:
 def _gaps_with_image(facts: JobFacts) -> Iterator[_Gap]:
     for sentence in facts.job.environment.differences if facts.job.environment else ():
         if found := _DIFFERENCE.fullmatch(sentence):
-            yield _Gap(found[1], found[2], found[3], "the image has", is_with_image=True)
+            yield _Gap(found[1], found[2], found[3], "the image has", is_from_image=True)
 
 
 def _suspects(diagnosis: Diagnosis, facts: JobFacts) -> set[str]:
     """Return the packages that the error passed through, names, or was raised by a call into."""
     exception = diagnosis.exception or ""
+    # The traceback is what lies between the last mention of the exception's type and the heading above that.
     before_exception = facts.log.rpartition(exception.partition(":")[0])[0]
     traceback = before_exception.rpartition(TRACEBACK_HEADING)[2]
     modules = set(re.findall(r'File "[^"]*-packages/(\w+)', traceback))
