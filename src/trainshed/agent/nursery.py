@@ -38,7 +38,7 @@ from trainshed.system.home import Home
 from trainshed.system.workspace import Workspace
 
 # A new fork has to copy each page of memory that it touches. An agent that takes the next short job is spared
-# that, which saves about 15% of all the processor time of an empty job.
+# that, which saves about 15% of all the processor time of an empty job. The numbers below limit this reuse.
 _SHORT_HOST_S = 5  # An agent whose host ran for longer takes no other.
 _IDLE_S = 0.5  # How long an idle agent waits for another host.
 _MAX_HOSTS = 200  # The most that one agent runs, one after another.
@@ -88,9 +88,10 @@ def _hand_to_idle(agents: list[socket.socket], request: dict[str, Any], doorbell
                 messages.send(agent, request, [doorbell])
                 return True
         except BlockingIOError:
-            continue
+            continue  # It is still busy.
         except ConnectionError:
             pass
+        # The socket is closed or broken, so this agent has ended.
         agents.remove(agent)
         agent.close()
     return False
@@ -104,19 +105,18 @@ def _become_agent(home: Home, nursery: socket.socket, request: dict[str, Any], d
         for _ in range(_MAX_HOSTS):
             started_at = time.monotonic()
             is_reusable = run_host(home, Workspace(Path(request["workspace"])), doorbell)
-            if (
-                not is_reusable
-                or time.monotonic() - started_at > _SHORT_HOST_S
-                or threading.active_count() > 1
-            ):
+            took_long = time.monotonic() - started_at > _SHORT_HOST_S
+            has_threads_left = threading.active_count() > 1
+            if not is_reusable or took_long or has_threads_left:
                 return
             _release_host(nursery)
-            with suppress(EOFError, ConnectionError):
+            try:
                 nursery.send(b".")
-                if select.select([nursery], [], [], _IDLE_S)[0]:
-                    request, (doorbell,) = messages.receive(nursery)
-                    continue
-            return
+                if not select.select([nursery], [], [], _IDLE_S)[0]:
+                    return  # No other host came in time.
+                request, (doorbell,) = messages.receive(nursery)
+            except (EOFError, ConnectionError):
+                return  # The nursery has ended.
     except BaseException:
         traceback.print_exc()
     finally:
@@ -126,7 +126,7 @@ def _become_agent(home: Home, nursery: socket.socket, request: dict[str, Any], d
 def _release_host(nursery: socket.socket) -> None:
     """Let go of the last host's locks, descriptors and children, as an exit would."""
     gc.collect()  # First, so that no object later closes a descriptor whose number is in new use.
-    forget_holds()
+    forget_holds()  # The locks that keep cached environments from being removed.
     close_descriptors(keep=[nursery.fileno()])
     with suppress(ChildProcessError):
         while os.waitpid(-1, os.WNOHANG)[0]:

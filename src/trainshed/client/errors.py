@@ -12,7 +12,8 @@ class JobFailed(TrainshedError):
         if diagnosis:
             # A summary from one of the diagnosis's rules adds facts, such as the files beside a missing one.
             # Without a rule, the summary of an exception would only repeat the reason.
-            if (diagnosis.rule or not diagnosis.exception) and diagnosis.summary not in reason:
+            only_repeats_exception = diagnosis.exception and not diagnosis.rule
+            if not only_repeats_exception and diagnosis.summary not in reason:
                 advice.append(diagnosis.summary)
             if diagnosis.fix:
                 advice.append(diagnosis.fix)

@@ -31,17 +31,19 @@ class Orders:
         """
         self._stop_at = None if limit_s is None else time.monotonic() + limit_s + _SERVICE_GOES_FIRST_S
         self.is_overdue = False
-        # Open for writing too, so that it never reads as ended while the service is away.
+        # Open for writing too, since a FIFO with no writer reads as ended, and the service may be away.
         self._fifo = os.open(workspace.orders, os.O_RDWR | os.O_NONBLOCK)
         self._received: set[bytes] = set()
 
     def fileno(self) -> int:
+        """Return the FIFO's descriptor, so that a caller can wait for orders along with other input."""
         return self._fifo
 
     def halt_order(self) -> AgentOrder | None:
         """Return the most urgent order to end, if one has come."""
         self._read()
-        if self._stop_at and time.monotonic() > self._stop_at and AgentOrder.STOP.value not in self._received:
+        is_past_limit = self._stop_at is not None and time.monotonic() > self._stop_at
+        if is_past_limit and AgentOrder.STOP.value not in self._received:
             self._received.add(AgentOrder.STOP.value)
             self.is_overdue = True
         return next((order for order in _HALTS_BY_URGENCY if order.value in self._received), None)

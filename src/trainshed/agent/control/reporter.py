@@ -56,10 +56,13 @@ class Reporter:
         """Add whole lines to the log. `ours` marks them as not the job's."""
         entries: list[tuple[AgentEvent, bytes]] = []
         while lines:
-            # A piece ends after the last line that fits. If none does, `end` is 0 and the line is cut.
             end = lines.rfind(b"\n", 0, MAX_OUTPUT_BYTES) + 1
-            piece = lines[:end] if end else lines[: MAX_OUTPUT_BYTES - 1] + b"\n"
-            lines = lines[end or MAX_OUTPUT_BYTES - 1 :]
+            if end:  # The piece ends after the last line that fits in one entry.
+                piece = lines[:end]
+            else:  # No line fits, so the first is cut, with room for a line feed.
+                end = MAX_OUTPUT_BYTES - 1
+                piece = lines[:end] + b"\n"
+            lines = lines[end:]
             entries.append((Printed(len(piece), ours), piece))
         self._add(entries, can_wait=not ours)
 
@@ -114,7 +117,7 @@ class Reporter:
             if self._has_ended:
                 return
             if not can_wait:
-                self._rang_at = -math.inf
+                self._rang_at = -math.inf  # This makes the next ring due at once.
             for event, payload in entries:
                 self._count += 1
                 self._backlog += encode_entry(SpoolEntry(self._count, time.time(), event), payload)

@@ -78,12 +78,13 @@ def watch_health(
             continue
         failures += 1
         failing_s = time.monotonic() - passed_at
-        # The time alone is not enough, since it also passes while the machine is suspended.
+        # Time also passes while the machine is suspended, so time alone does not end a healthy replica.
         if failing_s > limit_s and not is_healthy:
             raise AttemptFailed(
                 f"{problem} It has not passed the ping health check for {limit_s:g} s.",
                 kind=EndingKind.SCRIPT_FAILED,
             )
+        # A few quick failures make the replica unhealthy, and so does failing for as long as one ping may take.
         if is_healthy and (failures >= _FAILURES_TO_BE_UNHEALTHY or failing_s > timeout_s):
             is_healthy = False
             reporter.say(f"{problem} It gets no requests until it passes a ping.")

@@ -22,7 +22,11 @@ from trainshed.system.workspace import Workspace
 
 
 class Staging:
-    """Puts a job's files in the workspace's `ml` folder, and collects `mounts` for those that stay elsewhere."""
+    """Puts a job's files in the workspace's `ml` folder, and collects `mounts` for those that stay elsewhere.
+
+    `fetch` and then `run_preflight` are called before the command starts. `fetch` fills in `mounts`, `uploaders`,
+    `checkpoint_folder` and `shared_bytes`, which `agent/host.py` reads afterwards.
+    """
 
     def __init__(
         self, plan: HostPlan, home: Home, workspace: Workspace, transfer: Transfer, reporter: Reporter
@@ -44,7 +48,7 @@ class Staging:
             workspace.host_path(plan.code_folder) if plan.code_folder else workspace.scratch / "no-code"
         )
         self._make_files()
-        if plan.pool:
+        if plan.pool:  # A warm pool has a cache folder that outlasts its jobs.
             cache = home.pools / plan.pool / plan.host
             cache.mkdir(parents=True, exist_ok=True)
             self.mounts.append(Bind(cache, Path(ML_ROOT, POOL_CACHE), writable=True))
@@ -88,6 +92,7 @@ class Staging:
         for output in file_outputs:
             self._add_uploader(output)
         if plan.attempt > 1 and plan.host == plan.hosts[0]:
+            # One host deletes what an earlier attempt uploaded, which would pass for this attempt's output.
             withdraw_earlier_outputs(plan, self._transfer)
 
     def describe_changed_inputs(self) -> str:
@@ -123,7 +128,8 @@ class Staging:
         """Fill the checkpoint folder. One that lies outside /opt/ml is mounted at its path."""
         folder = self._workspace.checkpoint_folder(checkpoints)
         assert folder is not None
-        if folder == self._workspace.checkpoints:
+        is_outside_ml = folder == self._workspace.checkpoints
+        if is_outside_ml:
             self.mounts.append(Bind(folder, Path(checkpoints.local_path), writable=True))
         folder.mkdir(parents=True, exist_ok=True)
         self.checkpoint_folder = folder.resolve()  # Before the job can put a link in its place.
@@ -144,7 +150,7 @@ class Staging:
             folder = self._workspace.checkpoints / path.relative_to(checkpoints.local_path)
         else:
             folder = self._workspace.ml / "mounted-outputs" / str(len(self.uploaders))
-            # First, since the checkpoint folder may be mounted inside it.
+            # This mount goes before the others, since the checkpoint folder may be mounted inside it.
             self.mounts.insert(0, Bind(folder, path, writable=True))
         folder.mkdir(parents=True, exist_ok=True)
         self.uploaders.append(FileUploader(output, folder, self._transfer, self._reporter))

@@ -25,7 +25,7 @@ def pack(files: Sequence[OutputFile], archive: IO[bytes]) -> None:
     if sum(file.size for file in files) > _THREADED_FROM_BYTES:
         gzip = igzip_threaded.open(archive, "wb", compresslevel=1, threads=min(os.cpu_count() or 1, 4))
     else:
-        gzip = igzip.IGzipFile("", "wb", 1, archive)
+        gzip = igzip.IGzipFile(filename="", mode="wb", compresslevel=1, fileobj=archive)
     with gzip, tarfile.open(fileobj=gzip, mode="w|", bufsize=BLOCK_BYTES) as tar:
         tar.copybufsize = BLOCK_BYTES  # type: ignore[attr-defined]
         for file in files:
@@ -38,13 +38,14 @@ def unpack(archive: Path, folder: Path) -> list[OutputFile]:
     files: list[OutputFile] = []
     with igzip.open(archive) as stream:
         for member, content in read_members(stream):
-            kind = stat.S_IFLNK if member.issym() else stat.S_IFDIR
-            source = member.linkname
             if content:
                 kind = stat.S_IFREG
                 source = str(folder / str(len(files)))
                 with open(source, "xb") as file:
                     shutil.copyfileobj(content, file, BLOCK_BYTES)
+            else:
+                kind = stat.S_IFLNK if member.issym() else stat.S_IFDIR
+                source = member.linkname
             files.append(OutputFile(member.name, kind | member.mode, member.size, member.mtime, source))
     return files
 
@@ -65,13 +66,13 @@ def merge(merged: dict[str, OutputFile], files: Sequence[OutputFile], host: str)
 
 
 def make_readable(path: Path | str) -> None:
-    """Let us read a job's file. The job was root in its sandbox, and may have locked it."""
+    """Let us read a job's file. The job was root in its sandbox, so its files may lack read permission."""
     if not os.access(path, os.R_OK):
         os.chmod(path, 0o600)
 
 
 def open_content(path: str) -> IO[bytes]:
-    """Open a job's file for reading, even if it is locked."""
+    """Open a job's file for reading, even if it lacks read permission. A symbolic link is refused."""
     make_readable(path)
     return open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW))
 

@@ -16,6 +16,10 @@ from trainshed.model.plans.plan import Gpu
 # `--id` of their own, that is taken out, and its numbers count among the job's GPUs. `_smi_script` fills in
 # {real}, the real program; {listing}, a command that prints the job's GPUs; {everything}, all their UUIDs; and
 # {choices}, a case for each GPU that turns its number or UUID into its UUID. Doubled braces are the shell's own.
+#
+# The script has three steps. It answers -L itself, and passes on help and subcommands unchanged. It then shifts each
+# argument off and appends it again, except an id, which goes into `wanted`. Last, it turns each wanted id into a
+# UUID. For an unknown id it exits with 6, as the real program does.
 _SMI = """case "${{1:-}}" in
   -L|--list-gpus) exec {listing} ;;
   -h|--help*|--version|[a-z]*) exec {real} "$@" ;;
@@ -69,6 +73,7 @@ def _cuda_names(gpus: Sequence[Gpu], *, are_alone: bool) -> list[str]:
     """
     if are_alone and not any(is_mig(gpu) for gpu in gpus):
         return [str(number) for number in range(len(gpus))]
+    # `by_uuid` marks a GPU whose index may not be CUDA's number for it.
     return [gpu.uuid if gpu.by_uuid else str(gpu.index) for gpu in gpus]
 
 
@@ -96,7 +101,7 @@ def _smi_script(real: str | None, gpus: Sequence[Gpu]) -> str:
         return "echo 'No devices were found'; exit 6"
     lines = [f"GPU {number}: {gpu.name} (UUID: {gpu.uuid})" for number, gpu in enumerate(gpus)]
     listing = shlex.join(["printf", r"%s\n", *lines])
-    if real is None or gpus[0].fake:
+    if real is None or gpus[0].fake:  # A fake GPU is simulated, so the real program does not know it.
         return listing
     if any(is_mig(gpu) for gpu in gpus):  # --id selects only whole GPUs.
         return f'case "${{1:-}}" in -L|--list-gpus) exec {listing} ;; esac\nexec {shlex.quote(real)} "$@"'

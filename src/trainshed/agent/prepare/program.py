@@ -3,6 +3,9 @@
 There are four kinds: a user's script or function, a model's server, a built-in algorithm, and the request's
 own command. A script is started as the training toolkit would, which is the library that does so in AWS's
 images.
+
+Two arguments recur. `base` is the folder in which the job finds its files: /opt/ml in a sandbox or a container, and
+otherwise a folder of the workspace. `guest_copy` has the paths of trainshed's own files that run inside a job.
 """
 
 import os
@@ -29,7 +32,7 @@ from trainshed.model.plans.plan import ML_ROOT, Entrypoint, HostPlan, ToolkitScr
 from trainshed.model.record import Record
 from trainshed.system.workspace import Workspace
 
-_ONLY_SERVES = "The master's mpirun starts this host's ranks, and their output is in the master's log."
+_RUN_BY_THE_MASTER = "The master's mpirun starts this host's ranks, and their output is in the master's log."
 
 
 class SetupStep(Record, frozen=True):
@@ -65,7 +68,7 @@ class Program(Record, frozen=True, kw_only=True):
 
 
 def prepare_program(plan: HostPlan, workspace: Workspace, guest_copy: GuestCopy, *, base: str) -> Program:
-    """Return what the host runs. `base` is /opt/ml as the job sees it."""
+    """Return what the host runs."""
     if isinstance(plan.program, ToolkitScript):
         return _script_program(plan, plan.program, workspace, guest_copy, base)
     if plan.server:
@@ -126,6 +129,7 @@ def _image_tag(plan: HostPlan) -> str:
 def _command_program(
     plan: HostPlan, command: Entrypoint, workspace: Workspace, guest_copy: GuestCopy, base: str
 ) -> Program:
+    """Return the request's own command, with what an SDK's scripts or Spark need around it."""
     if not command.argv:
         raise AttemptFailed(
             "The job names no command, and its image is not run here, so the image's own is missing.",
@@ -133,8 +137,9 @@ def _command_program(
         )
     program = Program(argv=command.argv, is_python_script=command.is_python_script)
     if plan.toolkit:
+        # The command may run a driver, which is a script that the SDK uploads to start the user's code.
         program = _launched(program, serve_driver(plan, workspace, guest_copy, command.argv))
-    if sdk := plan.environment.remote_sdk:
+    if sdk := plan.environment.remote_sdk:  # The SDK's version, if the job is one of its remote functions.
         package = "sagemaker" if sdk.startswith("2.") else "sagemaker.core"
         program = replace(program, known_imports=(f"{package}.remote_function.invoke_function",))
     if command.spark_configuration:
@@ -176,7 +181,7 @@ def _script_program(
     wants_requirements = requirements.is_file() and (launch is None or launch.installs_requirements)
     installs_package = False
     if launch and script.entry_point:
-        hint = _check_entry_point(code, script.entry_point, launch)
+        hint = _prepare_entry_point(code, script.entry_point, launch)
         installs_package = launch.installs_package
         if requirements.is_file() and not (wants_requirements or installs_package):
             hint = hint or "As on AWS, requirements.txt is not installed for a shell entry point."
@@ -184,7 +189,8 @@ def _script_program(
         argv = ("python", str(guest_copy.function_runner), *argv)
 
     # The requirements are installed in one of three ways: with the code's own package, after the setup
-    # commands, or into a cached layer. A layer would not see what setup commands configure or install.
+    # commands, or into a layer, which is a cached folder of packages. A layer would not see what setup commands
+    # configure or install.
     pip = ("python", "-m", "pip", "install")
     layer = None
     if installs_package:
@@ -197,10 +203,12 @@ def _script_program(
 
     variables = script_variables(plan, script, base)
     launcher = distribute(plan, guest_copy, argv, variables)
-    running = f"Running {shown_command(launcher.shown)}" if launcher.shown else _ONLY_SERVES
+    running = f"Running {shown_command(launcher.shown)}" if launcher.shown else _RUN_BY_THE_MASTER
+    # A function's runner imports our copies of some libraries, so that both ends of a pickle have one version.
+    runner_variables = {} if launch else {"TRAINSHED_LENT_MODULES": str(guest_copy.lent)}
     program = Program(
         argv=argv,
-        variables=variables | ({} if launch else {"TRAINSHED_LENT_MODULES": str(guest_copy.lent)}),
+        variables=variables | runner_variables,
         announcement=running if launch else "",
         steps=tuple(steps),
         requirements=layer,
@@ -225,7 +233,10 @@ def _with_module_file(script: ToolkitScript, image: str, code: Path) -> ToolkitS
 
 
 def _with_requested_nccl(program: Program, plan: HostPlan) -> Program:
-    """Let the request's NCCL settings win over the toolkit's, which suit AWS's network and not the user's."""
+    """Let the request's NCCL settings win over the toolkit's, which suit AWS's network and not the user's.
+
+    NCCL is NVIDIA's library for traffic between GPUs. A strict job behaves as on AWS, so it only gets a notice.
+    """
     requested = {
         name: value
         for name, value in plan.variables.items()
@@ -304,8 +315,11 @@ def shown_command(argv: tuple[str, ...]) -> str:
     return shlex.join(without_separator(argv))
 
 
-def _check_entry_point(code: Path, name: str, launch: toolkit.ScriptLaunch) -> str:
-    """Raise AttemptFailed if the entry point is missing. Return what is likely to make it fail, if anything."""
+def _prepare_entry_point(code: Path, name: str, launch: toolkit.ScriptLaunch) -> str:
+    """Make the entry point executable if it must be, and return what is likely to make it fail, if anything.
+
+    Raises AttemptFailed if the file is missing, unless the code is installed as a package.
+    """
     path = code / name
     if launch.installs_package:
         if "/" not in name:

@@ -53,6 +53,7 @@ def compare(
         rows_by_job[row["job"]] = row
     rows = list(rows_by_job.values())
     objective = minimize or maximize
+    # The objective is the first metric shown. `dict.fromkeys` drops repeats and keeps the order.
     asked = list(dict.fromkeys([objective, *wanted] if objective else wanted))
     known = list(dict.fromkeys(name for row in rows for name in row["metrics"]))
     require_metrics(asked, known)
@@ -71,6 +72,7 @@ def compare(
 
 
 def _row(connection: Connection, name: str) -> Row:
+    """Return a job's row, without its use of resources (such as memory) or the SDK's own hyperparameters."""
     job, details = find_job(connection, name)
     series = list_series(connection, job._path("curves"))
     given = details["hyperparameters"]

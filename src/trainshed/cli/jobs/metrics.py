@@ -52,8 +52,8 @@ def metrics(
     curves: list[dict[str, Any]] = []
     for job in jobs.values():
         path = job_path(job["address"], "curves")
-        origin = {"job": job["reference"], "created_at": job["created_at"], "path": path}
-        curves += [series | origin for series in list_series(connection, path)]
+        job_fields = {"job": job["reference"], "created_at": job["created_at"], "path": path}
+        curves += [series | job_fields for series in list_series(connection, path)]
     known = list(dict.fromkeys(curve["name"] for curve in curves))
     require_metrics(wanted, known)
     curves = [curve for curve in curves if _is_exported(curve, wanted, resources)]
@@ -61,6 +61,7 @@ def metrics(
         output.note(
             "There are no metrics. Print lines such as `loss=0.31`, or give the job MetricDefinitions."
         )
+    # A curve's points arrive in pieces, and are printed as they come, so they are never all in memory.
     rows = (
         row
         for curve in curves
@@ -85,6 +86,7 @@ def require_metrics(wanted: Sequence[str], known: Sequence[str]) -> None:
 
 
 def _is_exported(curve: dict[str, Any], wanted: tuple[str, ...], resources: bool) -> bool:
+    """Return whether the flags select a curve. Without --metric, all of the job's own metrics are selected."""
     if curve["name"] in wanted:
         return True
     return resources if curve["source"] == "resource" else not wanted
@@ -101,6 +103,7 @@ def _print_json_list(items: Iterator[dict[str, Any]]) -> None:
 
 def _rows(curve: dict[str, Any]) -> Iterator[tuple[Any, ...]]:
     """Yield the values of _COLUMNS for each point. A point's `place` is its step or its epoch, if it has one."""
+    # The list of places is empty if the log told neither steps nor epochs.
     points = itertools.zip_longest(curve["number"], curve["at"], curve["value"], curve["place"])
     for number, at, value, place in points:
         if place is not None and place % 1 == 0:

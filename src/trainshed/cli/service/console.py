@@ -45,7 +45,8 @@ def console(names: tuple[str, ...], no_open: bool, as_json: bool) -> None:
     output.note(f"The link works once, within {answer['valid_s'] // 60} minutes.")
     if no_open or _open_browser(url):
         return
-    if connection.home and "SSH_CONNECTION" in os.environ:
+    service_is_local = connection.home is not None
+    if service_is_local and "SSH_CONNECTION" in os.environ:
         port = connection.endpoint.rpartition(":")[2]
         output.note(
             f"On your own machine, first run: ssh -N -L {port}:127.0.0.1:{port} {os.uname().nodename}"
@@ -55,7 +56,8 @@ def console(names: tuple[str, ...], no_open: bool, as_json: bool) -> None:
 def _page_of(connection: Connection, names: tuple[str, ...]) -> str:
     """Return the console's page for these jobs. A single name may also be an endpoint, tuning job or execution."""
     try:
-        jobs = [quote(find_job(connection, name)[1]["reference"], safe="") for name in names]
+        found = (find_job(connection, name) for name in names)
+        jobs = [quote(details["reference"], safe="") for _, details in found]
     except ServiceError as error:
         if error.code == "NotFound" and len(names) == 1:
             with suppress(TrainshedError):
@@ -82,11 +84,12 @@ def _open_browser(url: str) -> bool:
     # Any user can read a browser's command line, so the link goes in a private file. That is in the user's
     # home folder, since a browser from Snap or Flatpak sees neither /tmp nor hidden folders.
     try:
-        descriptor, page = tempfile.mkstemp(".html", "trainshed-sign-in-", Path.home())
+        descriptor, page = tempfile.mkstemp(suffix=".html", prefix="trainshed-sign-in-", dir=Path.home())
     except OSError:
         return False
     with open(descriptor, "w", encoding="utf-8") as file:
         file.write(f'<meta http-equiv="refresh" content="0;url={html.escape(url)}">')
+    # This command may end before the browser has read the file, so a detached shell removes it later.
     quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
     removal = ["sh", "-c", f'sleep {_BROWSER_START_S}; rm -f -- "$0"', page]
     subprocess.Popen(removal, start_new_session=True, **quiet)  # type: ignore[call-overload]

@@ -38,7 +38,8 @@ def status(as_json: bool) -> None:
 
 def _status_lines(facts: dict[str, Any]) -> Iterator[str]:
     disk = facts["disk"]
-    used = [f"{format_size(disk[f'{part}_bytes'])} {part}" for part in ("objects", "logs", "jobs", "cache")]
+    sizes = {part: disk[f"{part}_bytes"] for part in ("objects", "logs", "jobs", "cache")}
+    used = [f"{format_size(size)} {part}" for part, size in sizes.items()]
     overview = [("Service", f"{facts['endpoint']} (pid {facts['pid']}, version {facts['version']})")]
     if facts.get("advertised_url"):
         overview.append(("Advertised", one_line(facts["advertised_url"])))
@@ -52,7 +53,7 @@ def _status_lines(facts: dict[str, Any]) -> Iterator[str]:
         "Running": [
             (job["reference"], job["phase"].capitalize(), _gpu_list(job["gpus"]))
             for job in facts["running"]
-            if job["kind"] != "replica"
+            if job["kind"] != "replica"  # Replicas are counted under Endpoints.
         ],
         "Queue": _queue_rows(facts["queue"]),
         "Endpoints": [_endpoint_row(endpoint) for endpoint in facts.get("endpoints", ())],

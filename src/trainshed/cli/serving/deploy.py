@@ -78,6 +78,7 @@ def deploy(
     if serverless and given:
         raise click.UsageError("A serverless endpoint has no --instance-type and no --instance-count.")
     connection = Connection.open()
+    # A warm server keeps its imports loaded between deployments, so that each reload is quick.
     model = prepare_model(connection, warm=reload, **flags)
     if reload:
         _use_local_handler(model)
@@ -90,6 +91,7 @@ def deploy(
         size = {"ServerlessConfig": _SERVERLESS}
     deployer = _Deployer(connection, name, model, size)
     try:
+        # The files are stamped first, so that an edit made during this deployment is noticed.
         stamps = _stamps(model) if reload else {}
         is_deployed = deployer.deploy()
         if as_json:
@@ -187,6 +189,7 @@ class _Deployer:
             operation = "UpdateEndpoint" if is_serving else "CreateEndpoint"
             connection.sagemaker(operation, {"EndpointName": name, "EndpointConfigName": config_name})
         except ServiceError:
+            # The model is deleted along with its config, or by itself if the config was never made.
             if not discard_config(connection, name, config_name):
                 connection.sagemaker("DeleteModel", {"ModelName": config_name})
             raise
@@ -210,7 +213,7 @@ def _deploy_on_each_edit(deployer: _Deployer, model: ModelPlan, deployed: Stamps
     """Show the endpoint's log and deploy each edit, until the user interrupts."""
     handler = model.local_handler
     assert handler is not None
-    watched = handler.path if handler.alone else handler.folder
+    watched = handler.path if handler.alone else handler.folder  # `alone`: only that file is uploaded.
     output.note(output.dim(one_line(f"Watching {watched}. Ctrl-C ends that.")))
     current = deployed
     while True:

@@ -22,7 +22,10 @@ json_flag = click.option(
 
 
 def log_is_in_view(detach: bool, as_json: bool) -> bool:
-    """Return whether the user will see the job's log. The log opens with the notices, so they need no printing."""
+    """Return whether the user will see the job's log. The log opens with the notices, so they need no printing.
+
+    With --json the log goes to stderr. Otherwise it goes to stdout, which the user may have sent elsewhere.
+    """
     return not detach and (as_json or streams_are_joined())
 
 
@@ -42,6 +45,7 @@ def follow_new_job(
         output.note(f"Submitted. Follow it with `trainshed logs -f {job.name}`.")
         return
     ended = _follow(job, as_json, hide_sdk_set_up)
+    # What the user has just seen, which the summary does not repeat.
     printed = plain(job.logs(tail=LINES_IN_VIEW)) if log_is_in_view(detach, as_json) else "\n".join(notices)
     output.note("\n".join(_summary(ended, printed)))
     if ended["status"] == "completed" and _has_results(job):

@@ -68,6 +68,7 @@ def why(subject: str, as_json: bool, rules_file: Path | None, aws: "Aws | None")
         log_command, diagnosis = diagnose_on_aws(aws, subject, users_rules(rules_file))
         _print(diagnosis, as_json, log_command=log_command)
     elif subject == "-" or os.path.isfile(subject) or not _JOB_NAME.fullmatch(subject):
+        # Whatever cannot be a job's name is taken for a file, so that the error says that the file is missing.
         _print(diagnose(_read(subject), rules=users_rules(rules_file)), as_json)
     else:
         _ask_the_service(subject, rules_file, as_json)
@@ -89,8 +90,8 @@ def _ask_the_service(name: str, rules_file: Path | None, as_json: bool) -> None:
         else:
             output.print_lines([*report_lines(endpoint), *comparison_lines(comparison)])
         return
-    found = job_to_explain(name)
-    if isinstance(found, Diagnosis):
+    found = job_to_explain(name)  # For an execution, it is the job of the step that failed first.
+    if isinstance(found, Diagnosis):  # The execution has no such job.
         _print(found, as_json)
         return
     job_name, diagnosis, comparison = diagnose_job(found, rules_file)

@@ -1,4 +1,7 @@
-"""Checks a remote call's `spark_config`, uploads its files, and adds it to the job's request."""
+"""Checks a remote call's `spark_config`, uploads its files, and adds it to the job's request.
+
+A remote call runs a Python function as a job. With a `spark_config`, the job runs it under spark-submit.
+"""
 
 import json
 import os
@@ -19,8 +22,8 @@ _S3 = ("s3://", "s3a://")
 class Spark(NamedTuple):
     """A checked `spark_config`."""
 
-    files: dict[str, list[str]]  # By option of spark-submit.
-    configuration: bytes | None
+    files: dict[str, list[str]]  # By option of spark-submit, as in {"--jars": ["/home/me/a.jar"]}.
+    configuration: bytes | None  # As JSON.
     event_logs_uri: str | None
 
 
@@ -34,9 +37,9 @@ def read_spark_config(config: Any) -> Spark:
     if unknown := [name for name in config if name not in names]:
         raise ValueError(f"spark_config has no {unknown[0]!r}. It takes {', '.join(names)}.")
     files = {option: _files(name, config[name]) for name, option in _FILE_OPTIONS.items() if config.get(name)}
-    events = config.get("spark_event_logs_uri")
-    if events and not str(events).startswith("s3://"):
-        raise ValueError(f"spark_event_logs_uri must start with s3://, and is {events!r}.")
+    logs_uri = config.get("spark_event_logs_uri")
+    if logs_uri and not str(logs_uri).startswith("s3://"):
+        raise ValueError(f"spark_event_logs_uri must start with s3://, and is {logs_uri!r}.")
     entries = config.get("configuration") or []
     entries = list(entries) if isinstance(entries, list | tuple) else [entries]
     if not all(map(_is_classification, entries)):
@@ -44,13 +47,13 @@ def read_spark_config(config: Any) -> Spark:
             'Each entry of spark_config\'s configuration is like {"Classification": "spark-defaults", '
             '"Properties": {"spark.executor.memory": "2g"}}.'
         )
-    return Spark(files, json.dumps(entries).encode() if entries else None, events)
+    return Spark(files, json.dumps(entries).encode() if entries else None, logs_uri)
 
 
 def spark_request(
     spark: Spark, connection: Connection, folder: S3Location
 ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    """Upload its files, and return the hyperparameters and channels."""
+    """Upload the local files and the configuration to `folder`. Return the job's hyperparameters and channels."""
 
     def upload(name: str, content: bytes | Path) -> str:
         stored = folder.child(name)

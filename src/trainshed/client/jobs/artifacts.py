@@ -145,11 +145,12 @@ def _list_results(connection: Connection, job: JobDetails) -> dict[str, list[_Fi
     parts: dict[str, list[_File]] = {"model": [], "output": []}
     files = connection.call_api("GET", job_path(job["address"], "results"))["files"]
     all_have_changed = all(file["change"] for file in files)
-    change_is_error = bool(job["model"]) or all_have_changed
+    saves_a_model = bool(job["model"])
+    change_is_error = saves_a_model or all_have_changed
     for file in files:
         part = file["folder"]
         if part is None:
-            continue
+            continue  # The file belongs to neither the model nor the output.
         if part in ("", ".", "..") or not part.isprintable() or "/" in part:
             raise TrainshedError(f"Job {name} has an output named {part!r}, which cannot be a folder's name.")
         location = parse_location(file["location"])
@@ -230,7 +231,8 @@ def _download(connection: Connection, part: str, files: list[_File], folder: Pat
         tempfile.TemporaryDirectory(prefix=".trainshed-", dir=folder) as scratch,
         Progress(f"Fetching the {part}", sum(file.size for file in files)) as progress,
     ):
-        # A name that no link in the archive can guess, to leave the folder by `..` and come back.
+        # The name is random, so that no link in the archive can leave this folder by `..` and re-enter it by name.
+        # Such a link would seem to stay inside, but would lead outside once the folder is renamed.
         new = Path(scratch, os.urandom(8).hex())
         new.mkdir()
         unpacker = Unpacker(new)
@@ -254,6 +256,7 @@ def _download(connection: Connection, part: str, files: list[_File], folder: Pat
                     _unpack(unpacker, content, file.location)
         unpacker.finish()
         if os.path.lexists(folder / part):
+            # The old part is deleted along with the temporary folder.
             (folder / part).rename(Path(scratch, "replaced"))
         new.rename(folder / part)
     for entry in unpacker.skipped[:SKIPS_SHOWN]:

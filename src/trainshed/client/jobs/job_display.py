@@ -18,6 +18,7 @@ Points = list[tuple[float, float]]
 def job_html(job: JobDetails, model: str | None, metrics: dict[str, Points], endpoint: str) -> str:
     """Return the job as a table. `model` is the URI of the model that it saved, if any.
 
+    `endpoint` is the service's URL.
     The link to the console holds no sign-in ticket, since notebooks are saved and shared.
     """
     state = job["phase"] if job["status"] == "in_progress" else job["status"]
@@ -67,6 +68,7 @@ def _curve(points: Points) -> str:
         return ""
     top = max(finite.values())
     span = (top - min(finite.values())) or 1
+    # In SVG, y grows downwards. One pixel is left free at the top and one at the bottom.
     corners = " ".join(
         f"{_WIDTH * index / (len(values) - 1):.1f},{1 + (_HEIGHT - 2) * (top - value) / span:.1f}"
         for index, value in finite.items()

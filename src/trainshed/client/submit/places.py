@@ -24,9 +24,11 @@ def local_path(location: str) -> Path | None:
     """Return the absolute path that a location names, or None for one in S3."""
     if location.startswith("s3://"):
         return None
-    if not location or re.match(r"[a-zA-Z][a-zA-Z0-9+.-]*://", location.removeprefix("file://")):
+    path = location.removeprefix("file://")
+    has_other_scheme = re.match(r"[a-zA-Z][a-zA-Z0-9+.-]*://", path)  # Such as https://.
+    if not location or has_other_scheme:
         raise TrainshedError(f"{location!r} is not a location.", "Give a local path, or s3://BUCKET/KEY.")
-    return absolute_path(location.removeprefix("file://"))
+    return absolute_path(path)
 
 
 def location_uri(location: str) -> str:
@@ -63,6 +65,7 @@ def unused_folder(connection: Connection, folder: S3Location) -> str:
 
     A deleted job leaves its checkpoints behind, and the next job of its name must not resume from them.
     """
-    if any(connection.list_objects(folder.child(""))):
+    prefix = folder.child("")  # The folder's key with a slash at its end.
+    if any(connection.list_objects(prefix)):
         return f"{str(folder).rstrip('/')}-{os.urandom(3).hex()}"
     return str(folder)

@@ -86,6 +86,7 @@ _SCORE = re.compile(r"(?i)\b(?:acc|accuracy|score|f1|auc|best)\b.{0,30}\d\.\d")
 _MAIN_COMMAND = re.compile(r"\b(?:python[\d.]*|torchrun|accelerate|deepspeed|mpirun|\w+\.py): ")
 # The names of the rules for signals that kill a process.
 _FATAL_SIGNALS = ("killed", "segmentation-fault", "illegal-instruction", "bus-error")
+_SEARCHED_CHARACTERS = 200  # Most patterns are looked for only this far into a line.
 _STEPS_THAT_SHOW_WORK = 3
 # This is high because a job still takes some steps after it is told to stop.
 _STEPS_THAT_SHOW_A_RESTART = 30
@@ -106,6 +107,8 @@ class Aftermath:
         self._endings = scan.endings
         self._length = len(scan.lines)
         self._last_cut_traceback = scan.unfinished[-1].start if scan.unfinished else -1
+
+        # First, where the log shows work. `_index_work` fills these in.
         # The lines of training steps and of new phases, by speaker.
         self._steps: dict[str, list[int]] = defaultdict(list)
         self._phases: dict[str, list[int]] = defaultdict(list)
@@ -117,21 +120,28 @@ class Aftermath:
         self._placed_at = 0  # The last line which shows that the job had found a machine.
         self.finished_at = -1  # The last line which says that the work is done.
         self._index_work(scan)
+
+        # Second, where it shows failures.
         wrappers = [clue.at for clue in scan.clues if clue.role == "wrapper" and clue.frames]
         # Where the log says that the job failed. Its end does too, for a job that is known to have failed.
         self.failure_reports = sorted([*scan.endings, *wrappers])
         if failed:
             self.failure_reports.append(self._length)
-        end = scan.endings[0] if scan.endings else self._length
-        running = [clue for clue in scan.clues if clue.at <= end and not clue.is_warning]
+        job_end = scan.endings[0] if scan.endings else self._length
+        while_running = [clue for clue in scan.clues if clue.at <= job_end and not clue.is_warning]
         # Where each kind of cause was last seen while the job ran.
-        self.last_of_kind = {clue.kind: clue.at for clue in running if clue.role == "cause"}
-        signals = (clue.at for clue in running if clue.rule_name in _FATAL_SIGNALS)
+        self.last_of_kind = {clue.kind: clue.at for clue in while_running if clue.role == "cause"}
+        signals = (clue.at for clue in while_running if clue.rule_name in _FATAL_SIGNALS)
         self.killed_at = next(signals, None)  # The first fatal signal, if there is one.
         # Each speaker's last uncaught exception.
-        self._last_raised = {clue.speaker: clue for clue in running if clue.uncaught and clue.is_own_error}
+        self._last_raised = {
+            clue.speaker: clue for clue in while_running if clue.uncaught and clue.is_own_error
+        }
         self.has_several_ranks = any(_SEVERAL_RANKS.search(line.text) for line in scan.lines)
+        # Whether some rank complains that it lost another, or waited for it in vain.
         self.peer_failed = any(clue.is_echo and not clue.is_warning for clue in scan.clues)
+
+        # Third, where it shows stops and new runs.
         # `stopped_at` is where the SDK says that the job was stopped, or else the log's end. Later lines are
         # the submitting program's. A stop above the last ending is ignored, since another job then failed.
         rest = range(max(scan.endings, default=0), self._length)
@@ -143,7 +153,7 @@ class Aftermath:
         # Where a scheduler or a signal ended the job's last run from outside.
         self.ended_from_outside_at = _last_stop(scan.clues, self._all_steps, self.restarts)
         # Whether some stop gives its reason, such as a time limit. A bare signal does not: a launcher
-        # such as torchrun may have sent it because a rank failed.
+        # such as torchrun may have sent it because a rank failed. A rule has `missing` if it only guesses.
         self.stop_is_explained = any(
             clue.role == "stop" and clue.hit and not clue.hit.rule.missing for clue in scan.clues
         )
@@ -158,7 +168,7 @@ class Aftermath:
                 self._placed_at = index
             elif _NEXT_PHASE.search(line.text):
                 self._phases[line.speaker].append(index)
-            elif _FINISHED.search(line.text, 0, 200):
+            elif _FINISHED.search(line.text, 0, _SEARCHED_CHARACTERS):
                 self.finished_at = index
             elif _reports_a_step(line.text):
                 self._steps[line.speaker].append(index)
@@ -167,9 +177,9 @@ class Aftermath:
                 self._others.append(index)
             if self.is_step(index) or not _CHATTER.match(line.text):
                 self.output.append(index)
-                if _FIGURE.search(line.text, 0, 200):
+                if _FIGURE.search(line.text, 0, _SEARCHED_CHARACTERS):
                     self._figures.append(index)
-                    if _SCORE.search(line.text, 0, 200):
+                    if _SCORE.search(line.text, 0, _SEARCHED_CHARACTERS):
                         self._scores.append(index)
 
     def _outlived(self, clue: Clue) -> bool:
@@ -179,22 +189,24 @@ class Aftermath:
             return False
         if not clue.frames or not later.frames:  # An uncaught exception of C++ has none.
             return False
-        one = clue.frames[0]
-        other = later.frames[0]
-        return (
-            (one.file, one.function) == (other.file, other.function)
-            and one.line < other.line
-            and not later.earlier
-        )
+        if later.earlier:  # It was raised while another exception was being handled.
+            return False
+        top = clue.frames[0]
+        later_top = later.frames[0]
+        is_same_function = (top.file, top.function) == (later_top.file, later_top.function)
+        return is_same_function and top.line < later_top.line
 
     def work_went_on(self, clue: Clue) -> bool:
         """Return whether the job went on working after the clue, and before its next report of failure."""
         if clue.is_copy:
             return False
         if clue.role == "stop":
+            # The job went on after every stop that came before the one which ended it.
             return self.ended_from_outside_at is None or clue.at < self.ended_from_outside_at
         if clue.kind == "capacity" and clue.at < self._placed_at:
-            return True
+            return True  # The job waited for a machine, and then got one.
+
+        # Only the lines up to the next ending count. New phases and steps show work even after a fatal clue.
         position = bisect.bisect_left(self._endings, clue.at)
         end = self._endings[position] if position < len(self._endings) else self._length
         if _count(self._phases[clue.speaker], clue.at, end):
@@ -206,16 +218,18 @@ class Aftermath:
             return True
         if clue.is_fatal or clue.fits_users_rule:
             return False
+
+        # For other clues, weaker signs will do: word that the work is done, figures, or much output.
         if clue.at < self.finished_at < end and self._worked_between(clue.at, self.finished_at):
             return True
         if is_about_set_up(clue) and _count(self._figures, clue.at, end):
             return True
-        if not self.failure_reports and self._is_passed_by(clue):
+        if not self.failure_reports and self._did_its_work_despite(clue):
             return True
         needed = _LINES_THAT_OUTLIVE_A_TRACEBACK if clue.frames else _LINES_THAT_OUTLIVE_A_COMPLAINT
         return _count(self.output, clue.at, end) >= needed
 
-    def _is_passed_by(self, clue: Clue) -> bool:
+    def _did_its_work_despite(self, clue: Clue) -> bool:
         """Return whether a job that reports no failure has done its work in spite of a clue that is not fatal."""
         if _count(self._scores, clue.at, self._length):
             return True
@@ -242,13 +256,17 @@ class Aftermath:
         return self.steps_after(clue.at) >= _STEPS_THAT_SHOW_A_RESTART
 
     def later_run_worked(self, clue: Clue) -> bool:
-        """Return whether a later run trained after the clue, and no failure is reported for that run."""
+        """Return whether a later run trained after the clue, and no failure is reported for that run.
+
+        Where the start of that run was found, a few steps show it. Otherwise it takes many steps, and word that the
+        work is done.
+        """
         last_report = max(self.failure_reports, default=-1)
         if clue.at < self.last_run_at and last_report < self.last_run_at:
             return self.steps_after(self.last_run_at) >= _STEPS_THAT_SHOW_WORK
-        is_last_report = clue.role == "stop" or last_report < clue.at
+        no_later_failure = clue.role == "stop" or last_report < clue.at
         steps = self.steps_after(max(clue.at, last_report))
-        return is_last_report and self.finished_at > clue.at and steps >= _STEPS_THAT_SHOW_A_RESTART
+        return no_later_failure and self.finished_at > clue.at and steps >= _STEPS_THAT_SHOW_A_RESTART
 
     def is_step(self, index: int) -> bool:
         """Return whether a line reports a training step."""
@@ -307,7 +325,7 @@ def _reports_a_step(text: str) -> bool:
     # Even after a crash, wandb lists the last figures, and a progress bar that never moved is printed again.
     if text.startswith("wandb: ") or "?it/s]" in text:
         return False
-    return bool(_PROGRESS.search(text, 0, 200))
+    return bool(_PROGRESS.search(text, 0, _SEARCHED_CHARACTERS))
 
 
 def is_about_set_up(clue: Clue) -> bool:
@@ -322,7 +340,7 @@ def _last_stop(clues: list[Clue], steps: list[int], run_starts: list[int]) -> in
 
     A stop ends only its own run. Much work after it, or one of the `run_starts`, shows another run.
     """
-    first = None
+    first = None  # The first stop of the run that is being read, if that run has one.
     for clue in clues:
         if first is None:
             if clue.role == "stop":
@@ -331,7 +349,8 @@ def _last_stop(clues: list[Clue], steps: list[int], run_starts: list[int]) -> in
         has_restarted = _count(run_starts, first, clue.at) > 0
         has_worked = _count(steps, first, clue.at) >= _STEPS_THAT_SHOW_A_RESTART
         if not has_restarted and not has_worked:
-            continue
+            continue  # The clue belongs to the run that was stopped.
+        # The clue belongs to a later run. If only steps show that run, it takes an uncaught exception to end it.
         is_fatal = clue.is_fatal if has_restarted else clue.uncaught
         if clue.role == "stop":
             first = clue.at

@@ -41,10 +41,12 @@ from trainshed.model.diagnosis import Evidence, Frame
 REASON_LIMIT = 1024  # The most characters that SageMaker keeps of a FailureReason.
 _MAX_QUOTE_LENGTH = 500
 _LINES_TO_AN_INNER_TRACEBACK = 3
+_LINES_TO_HYDRAS_NOTE = 5
 _MAX_WORD_LENGTH = 60  # How far a quote goes back to start at a word.
 # AWS's template for custom images prints this above the traceback, which is often cut off.
 _ANNOUNCED = re.compile(r"Exception during training: ?(?P<message>.*)")
 # A traceback that starts in one of these starts at the top of a script, a notebook's cell or a worker.
+# The empty name is that of a frame which names no function.
 _ENTRY_FUNCTIONS = ("<module>", "<cell", "", "_run_module_as_main", "_bootstrap", "_wrap")
 
 
@@ -159,14 +161,10 @@ def scan_log(lines: Sequence[Line], matcher: Matcher) -> LogScan:
     """Find a log's tracebacks and clues, in the order of the log."""
     tracebacks, code = find_tracebacks(lines)
     scan = LogScan(lines, code=code)
-    for found in tracebacks:
-        if found.type:
-            continue
-        if found.has_heading:
-            scan.unfinished.append(found)
-        else:
-            scan.dumps.append(found)
-    by_line = {found.at: found for found in tracebacks}
+    without_exception = [found for found in tracebacks if not found.type]
+    scan.unfinished = [found for found in without_exception if found.has_heading]
+    scan.dumps = [found for found in without_exception if not found.has_heading]
+    by_line = {found.at: found for found in tracebacks}  # By the index of the exception's line.
     last_traceback = max(by_line, default=-1)
     clue_at: dict[int, Clue] = {}
     matcher.narrow_to("\n".join(line.text for line in lines))
@@ -180,12 +178,13 @@ def scan_log(lines: Sequence[Line], matcher: Matcher) -> LogScan:
             continue  # Compose kills the other containers when the first one ends.
         hits = matcher.in_line(line.text)
         traceback = by_line.get(index)
+        # Noise is never blamed. A traceback's exception is dropped here only if a user's rule calls it noise.
         if hits and hits[0].rule.role == "noise" and (hits[0].is_users_rule or not traceback):
             continue
         if any(hit.rule.role == "ending" for hit in hits):
             scan.endings.append(index)
         if traceback and traceback.ignored:
-            continue
+            continue  # Python itself reported it and went on, as for an error in a destructor.
         text = exception_text(line.text, traceback)
         if not text and index > last_traceback and (announced := _ANNOUNCED.match(line.text)):
             text = f"Exception: {announced['message']}".rstrip()
@@ -196,10 +195,7 @@ def scan_log(lines: Sequence[Line], matcher: Matcher) -> LogScan:
             clue = _line_clue(lines, index, hits)
         if clue and clue.role != "noise":
             clue.is_copy = index in copies
-            # Hydra cuts the top off an uncaught traceback, and says so below it.
-            clue.ended_the_script = any(
-                "HYDRA_FULL_ERROR" in line.text for line in lines[index + 1 : index + 6]
-            )
+            clue.ended_the_script = _has_hydras_note_below(lines, index)
             if traceback:
                 clue.handled = recovers(lines, traceback)
                 clue.has_heading = traceback.has_heading
@@ -208,6 +204,12 @@ def scan_log(lines: Sequence[Line], matcher: Matcher) -> LogScan:
             clue_at[index] = clue
             _add(scan, clue, traceback)
     return scan
+
+
+def _has_hydras_note_below(lines: Sequence[Line], index: int) -> bool:
+    """Return whether Hydra, a library for configuration, says that it cut the top off this uncaught traceback."""
+    below = lines[index + 1 : index + 1 + _LINES_TO_HYDRAS_NOTE]
+    return any("HYDRA_FULL_ERROR" in line.text for line in below)
 
 
 def _heads_a_notebook_traceback(lines: Sequence[Line], index: int) -> bool:
@@ -230,6 +232,7 @@ def _add(scan: LogScan, clue: Clue, traceback: Traceback | None) -> None:
     if previous and traceback and _introduces(previous, traceback, scan.lines):
         previous.wraps_another = True
     if previous and clue.message.startswith(CPP_REASON) and "terminate called" in previous.message:
+        # C++ prints "terminate called" and then the reason on the next line. Only the reason is kept.
         clues.pop()
         clue.ended_the_script = clue.is_own_error
     elif previous and traceback and previous.role == "wrapper" and previous.uncaught:
@@ -256,7 +259,8 @@ def quote(line: Line, start: int = 0) -> Evidence:
 
     `start` is the offset in the line of the words that matter.
     """
-    if not line.flattened and start < _MAX_QUOTE_LENGTH // 2:
+    may_hold_other_lines = line.flattened
+    if not may_hold_other_lines and start < _MAX_QUOTE_LENGTH // 2:
         start = 0
     elif " " in line.text[max(0, start - _MAX_WORD_LENGTH) : start]:
         start = line.text.rfind(" ", 0, start) + 1
@@ -267,10 +271,14 @@ def quote(line: Line, start: int = 0) -> Evidence:
 
 
 def _copied_lines(lines: Sequence[Line]) -> set[int]:
-    """Return the indexes of the lines in a FailureReason or in the toolkit's ErrorMessage."""
+    """Return the indexes of the lines in a FailureReason or in the toolkit's ErrorMessage.
+
+    A FailureReason opens with "Reason: " and has no closing mark, so it is taken to be as long as it can be. An
+    ErrorMessage lasts until the toolkit's `Command "` line, or the next line that starts with "sagemaker".
+    """
     copies: set[int] = set()
     in_message = False
-    reason_left = 0
+    reason_left = 0  # How many more characters may belong to a FailureReason.
     for index, line in enumerate(lines):
         if line.text.startswith("Reason: "):
             reason_left = REASON_LIMIT
@@ -313,6 +321,7 @@ def _exception_clue(
     without one.
     """
     line = lines[index]
+    # Where the exception starts in its line. Its first few characters are enough to find it.
     start = max(line.text.find(text[:20]), 0)
     frames = traceback.frames if traceback else []
     places = last_places(frames)
@@ -333,7 +342,8 @@ def _exception_clue(
         if found := _cause_further_down(text, following, places, matcher):
             hit, deciding_line = found
             evidence.append(quote(deciding_line))
-    elif hit.start > _MAX_QUOTE_LENGTH - 100 and not continuation:  # The first quote ends before the match.
+    elif hit.start > _MAX_QUOTE_LENGTH - 100 and not continuation:
+        # The first quote is cut before the match or soon after its start, so the match gets a quote of its own.
         evidence.append(quote(line, start + hit.start))
     if traceback and hit and hit.rule.last_frame and not hit.is_users_rule:
         evidence = _deciding_frame(lines, traceback, hit.rule.last_frame) + evidence

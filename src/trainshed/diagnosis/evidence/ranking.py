@@ -6,7 +6,9 @@ that explains that one, as a dead network explains a failed install.
 
 - A clue is an exception, or a line that a rule's pattern fits. To blame it is to choose it as the cause.
 - A chain is a series of exceptions, each raised while the one before was being handled. Any other clue is a
-  chain of one. A `Blame` is a candidate clue together with its chain.
+  chain of one. A `Blame` is a candidate clue together with its chain. Its `last` is the chain's last
+  exception, which may have ended the process. Its `related` clues are shown to the user with it. Its `rival` is
+  a different failure that might be the cause instead, and so makes the answer unsure.
 - A clue's role comes from its rule. It is a "cause", "general" (an error with no specific rule), a
   "symptom" (an effect, such as "Killed"), a "bystander" (it says only that the trouble was elsewhere) or a
   "stop" (a person or a scheduler ended the job).
@@ -98,6 +100,7 @@ class SortKey(NamedTuple):
 
 def find_blame(scan: LogScan, aftermath: Aftermath) -> Blame | None:
     """Return what ended the job, or None."""
+    # A copy is a candidate only if the log lacks its original. A gist is a clue's first letters.
     originals = {gist(clue) for clue in scan.clues if not clue.is_copy}
     candidates = []
     for blame in candidates_in(scan.clues):
@@ -107,9 +110,10 @@ def find_blame(scan: LogScan, aftermath: Aftermath) -> Blame | None:
             candidates.append(blame)
     if not candidates:
         return None
-    candidates = _without_aborts_of_echoes(candidates)
+    candidates = _without_effects_of_a_timeout(candidates)
     latest = _of_the_last_failed_run(candidates, scan, aftermath)
     blame = min(latest, key=lambda candidate: _sort_key(candidate, scan, aftermath))
+    # If the exception's message is incomplete, another rank may have printed it whole.
     blame = whole_copy(blame, candidates)
     unresolved = [clue for clue in scan.clues if not aftermath.work_went_on(clue)]
     for _ in range(_MAX_EXPLANATION_DEPTH):
@@ -135,11 +139,12 @@ def _could_end_a_run(blame: Blame, scan: LogScan, aftermath: Aftermath) -> bool:
     if tier is Tier.STOP:
         return aftermath.stop_is_explained
     if tier in (Tier.SYMPTOM, Tier.BYSTANDER):
+        # Where there are peers, a signal or a lost connection may be the effect of a peer's failure.
         return not aftermath.has_several_ranks and blame.clue.rule_name != "peer-lost"
     return tier is Tier.DIRECT
 
 
-def _without_aborts_of_echoes(candidates: list[Blame]) -> list[Blame]:
+def _without_effects_of_a_timeout(candidates: list[Blame]) -> list[Blame]:
     """Drop the candidates that the first time-out between ranks explains, such as the aborts that follow it."""
     timeout = next((each.clue for each in candidates if each.clue.kind == "distributed_timeout"), None)
     if timeout is None:
@@ -157,28 +162,43 @@ def _rival(blame: Blame, candidates: list[Blame], scan: LogScan, aftermath: Afte
         return blame.last
     if fallback := failed_fallback(blame):
         return fallback
-    # The blamed clue is only a line: its chain has no traceback, and nothing in it is plainly fatal.
-    is_mere_line = not blamed.frames and not any(each.is_fatal or each.frames for each in blame.chain)
     for other in candidates:
-        clue = other.clue
-        if clue in (blamed, *blame.chain, *blame.related):
-            continue
-        # Where neither error is plainly fatal, a later traceback may as well be the one.
-        is_as_likely = not blame.last.is_fatal and bool(clue.frames) and clue.at > blamed.at
-        if not other.last.is_fatal and not is_as_likely:
-            continue
-        is_other_run = any(clue.at < start <= blamed.at for start in aftermath.restarts)
-        must_match_in_words = clue.kind == "model_code" or is_other_run
-        is_same = clue.kind == blamed.kind and (not must_match_in_words or same_error(clue, blamed))
-        is_effect = clue.role == "symptom" and clue.at > blamed.at and not (is_mere_line and clue.frames)
-        if is_same or is_effect or explains(blamed, clue):
-            continue
-        tier = _tier(other, scan, aftermath)
-        is_earlier_run = tier is Tier.SURVIVED and clue.at < aftermath.last_run_at
-        outweighs_a_line = is_mere_line and tier is Tier.PEER_TIMEOUT and bool(clue.frames)
-        if tier in (Tier.DIRECT, Tier.SYMPTOM) or is_earlier_run or outweighs_a_line:
-            return clue
+        if _is_rival(other, blame, scan, aftermath):
+            return other.clue
     return None
+
+
+def _is_rival(other: Blame, blame: Blame, scan: LogScan, aftermath: Aftermath) -> bool:
+    """Return whether another candidate is a separate failure, and is grave enough to be the cause instead."""
+    clue = other.clue
+    blamed = blame.clue
+    if clue in (blamed, *blame.chain, *blame.related):
+        return False
+
+    # It must be fatal. But where neither error plainly is, a later traceback may as well be the one.
+    is_as_likely = not blame.last.is_fatal and bool(clue.frames) and clue.at > blamed.at
+    if not other.last.is_fatal and not is_as_likely:
+        return False
+
+    # It must not be the same failure again. Two bugs in the script, or two runs' failures, can share a kind.
+    is_other_run = any(clue.at < start <= blamed.at for start in aftermath.restarts)
+    must_match_in_words = clue.kind == "model_code" or is_other_run
+    if clue.kind == blamed.kind and (not must_match_in_words or same_error(clue, blamed)):
+        return False
+
+    # It must not be an effect. A later symptom counts as one, unless it has a traceback and the blame is a mere line.
+    blame_is_mere_line = not blamed.frames and not any(each.is_fatal or each.frames for each in blame.chain)
+    outweighs_the_blame = blame_is_mere_line and bool(clue.frames)
+    is_later_symptom = clue.role == "symptom" and clue.at > blamed.at
+    if (is_later_symptom and not outweighs_the_blame) or explains(blamed, clue):
+        return False
+
+    tier = _tier(other, scan, aftermath)
+    if tier is Tier.SURVIVED:
+        return clue.at < aftermath.last_run_at  # It may have ended an earlier run.
+    if tier is Tier.PEER_TIMEOUT:
+        return outweighs_the_blame
+    return tier in (Tier.DIRECT, Tier.SYMPTOM)
 
 
 def _crash_before(stop: Blame, scan: LogScan, aftermath: Aftermath) -> Clue | None:
@@ -201,17 +221,17 @@ def _is_ruled_out(blame: Blame, scan: LogScan, aftermath: Aftermath) -> bool:
     clue = blame.clue
     if clue.is_warning:
         return True
-    if _is_beside_a_stop(blame, scan, aftermath):
+    if _is_ruled_out_by_a_stop(blame, scan, aftermath):
         return True
     # When a peer failed, the other ranks' output may go on after a fatal traceback.
     may_be_fatal = blame.last.uncaught or (clue.frames and aftermath.peer_failed)
     if aftermath.seems_survived(blame.last) and not may_be_fatal:
         return True
     if clue.role == "general" and clue.at > aftermath.stopped_at and not raised_in_job(clue):
-        return True
+        return True  # The submitting program printed it, after the SDK had said that the job was stopped.
     in_launcher = raised_in_launcher(clue) or clue.kind == "local_env"
     if _is_after_the_end(clue, scan) and in_launcher and cleans_up(clue):
-        return True
+        return True  # The submitting program failed to clean up after a job that had failed already.
     if aftermath.is_near_a_failure_report(clue):
         return False
     if clue.in_thread and not users_frame(clue.frames) and clue.role in ("general", "bystander"):
@@ -219,11 +239,12 @@ def _is_ruled_out(blame: Blame, scan: LogScan, aftermath: Aftermath) -> bool:
     if clue.role != "general":
         return False
     # A line that says "error" is only worth quoting as the job's last words.
-    is_last_word = aftermath.finished_at < 0 and aftermath.is_silent_between(clue.at, len(scan.lines))
+    says_work_is_done = aftermath.finished_at >= 0
+    is_last_word = not says_work_is_done and aftermath.is_silent_between(clue.at, len(scan.lines))
     return not clue.exception and not is_last_word and not _precedes_a_kill(clue, aftermath)
 
 
-def _is_beside_a_stop(blame: Blame, scan: LogScan, aftermath: Aftermath) -> bool:
+def _is_ruled_out_by_a_stop(blame: Blame, scan: LogScan, aftermath: Aftermath) -> bool:
     """Return whether the job was ended from outside, and the clue is an effect of that or did not end it."""
     clue = blame.clue
     stop = aftermath.ended_from_outside_at
@@ -237,9 +258,12 @@ def _is_beside_a_stop(blame: Blame, scan: LogScan, aftermath: Aftermath) -> bool
         return follows_a_failure and not aftermath.stop_is_explained
     if clue.at > stop:
         if blame.last.uncaught and clue.is_own_error:
+            # A stop that gives no reason may be a launcher's answer to this very error.
             return aftermath.stop_is_explained
         # A scheduler reports its own findings, such as a lack of memory, after it has stopped the job.
-        return not (clue.role == "cause" and clue.is_fatal and not clue.frames)
+        is_schedulers_finding = clue.role == "cause" and clue.is_fatal and not clue.frames
+        return not is_schedulers_finding
+    # From here on, the clue came before the stop.
     if aftermath.may_have_survived(blame.last):
         return True
     if (
@@ -248,7 +272,9 @@ def _is_beside_a_stop(blame: Blame, scan: LogScan, aftermath: Aftermath) -> bool
         and aftermath.is_silent_between(clue.at, stop)
     ):
         return True  # The stop reached its peer first.
-    return not clue.is_echo and not clue.frames and not aftermath.ended_a_process(clue)
+    # A job that has failed often hangs until it is stopped, so any sign of a real failure keeps the clue.
+    may_have_failed = clue.is_echo or bool(clue.frames) or aftermath.ended_a_process(clue)
+    return not may_have_failed
 
 
 def _sort_key(blame: Blame, scan: LogScan, aftermath: Aftermath) -> SortKey:
@@ -278,7 +304,8 @@ def _tier(blame: Blame, scan: LogScan, aftermath: Aftermath) -> Tier:
         return Tier.STOP
     if _precedes_a_kill(clue, aftermath):
         return Tier.SURVIVED
-    if is_general and (not clue.exception or (not clue.frames and " " not in clue.exception)):
+    is_only_a_name = not clue.frames and " " not in (clue.exception or "")  # As in "ValueError".
+    if is_general and (not clue.exception or is_only_a_name):
         return Tier.LAST_WORDS
     if clue.role == "symptom":
         return Tier.PEER_TIMEOUT if clue.kind == "distributed_timeout" else Tier.SYMPTOM

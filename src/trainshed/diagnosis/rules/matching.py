@@ -15,6 +15,7 @@ from typing import NamedTuple
 from trainshed.diagnosis.rules.loading import Rule, packaged_rules, serving_rules
 
 _USER_RULE_BUDGET_S = 2.0
+_SAMPLE_LENGTH = 40  # How many characters `find_user_matches` returns, from the start of a match.
 _WORD = re.compile(r"\w+")
 # One piece of a regex: an escape, a class in brackets, a count in braces, or any other character.
 _TOKEN = re.compile(r"\\.|\[\^?(?:\\.|[^\]])+\]|\{[\d,]+\}|.")
@@ -42,6 +43,7 @@ class Matcher:
     """Holds the rules for one reading of one log."""
 
     def __init__(self, user_rules: Sequence[Rule], *, is_server: bool = False) -> None:
+        """`is_server` says that the log is a model server's, and adds the packaged rules for serving."""
         self._user_rules = [_TimedRule(rule) for rule in user_rules]
         self._patterns = _packaged_patterns(is_server)
         self._exception_patterns = self._patterns
@@ -84,12 +86,15 @@ class Matcher:
         """
         text = block.decode("utf-8", "replace") if self._user_rules else ""
         found = (timed.search(pattern, text) for timed in self._user_rules for pattern in timed.rule.patterns)
-        return [text[match[0] : match[0] + 40].encode() for match in found if match]
+        return [text[start : start + _SAMPLE_LENGTH].encode() for start, _ in filter(None, found)]
 
     def _hits(
         self, text: str, patterns: Sequence[_Pattern], *, places: Sequence[str] | None
     ) -> Iterator[Hit]:
-        """Yield the rules that fit, the user's first. `places` is None for a line that is no exception."""
+        """Yield the rules that fit, the user's first. `places` is None for a line that is no exception.
+
+        A rule that has a `last_frame` pattern fits only if that pattern also matches one of the places.
+        """
         for timed in self._user_rules:
             rule = timed.rule
             if places is None and rule.exception_only:
@@ -130,7 +135,10 @@ class _TimedRule:
 
 
 def required_literal(pattern: str) -> str:
-    """Return the longest text that every match of a pattern holds, or "" if that is not plain to see."""
+    """Return the longest text that every match of a pattern holds, or "" if that is not plain to see.
+
+    For `errors? in (a|b) module`, the runs of plain text are "error", " in " and " module", and the last is longest.
+    """
     runs = [""]  # Stretches of literal characters outside any group.
     depth = 0
     for token in _TOKEN.findall(pattern):
@@ -145,9 +153,9 @@ def required_literal(pattern: str) -> str:
             runs[-1] = runs[-1][:-1]  # The character before it is optional.
             runs.append("")
         elif token in ".^$+" or token[0] == "[" or (token[0] == "\\" and token[1].isalnum()):
-            runs.append("")
+            runs.append("")  # A wildcard, an anchor, a repeat or a class is no fixed text.
         else:
-            runs[-1] += token[-1]
+            runs[-1] += token[-1]  # A plain character, or an escaped one without its backslash.
     return "" if "(?i)" in pattern else max(runs, key=len)
 
 

@@ -2,7 +2,7 @@
 
 The first row decides the delimiter and the width, and is checked for common mistakes, such as a header. Each block of
 lines is then parsed by Arrow, which is quick. If Arrow is missing or refuses a block, it is parsed line by line, which
-can name the line and the column that are wrong.
+can name the line and the column that are wrong. A "place" is the text by which an error names a file and a line.
 """
 
 from __future__ import annotations
@@ -81,6 +81,7 @@ def _check_first_row(opening: list[tuple[str, bytes]], delimiter: bytes, *, weig
         raise BadData(
             place, f"{quoted(line)} has no features", f"Give each row {wanted}, with commas between"
         )
+    # pandas writes the header 0,1,2,... for columns that have no names.
     if fields == [b"%d" % number for number in range(len(fields))]:
         has_fractions_below = any(b"." in later for _, later in opening[1:])
         if len(fields) >= _MIN_NUMBERED_HEADER_WIDTH or (len(fields) > 2 and has_fractions_below):
@@ -89,7 +90,10 @@ def _check_first_row(opening: list[tuple[str, bytes]], delimiter: bytes, *, weig
 
 
 def _are_names(fields: list[bytes], later_lines: list[bytes]) -> bool:
-    """Return whether the first row is all words, or opens with a word where the next row has a number."""
+    """Return whether the first row is all words, or opens with a word where the next row has a number.
+
+    So `label,age` is a header, and so is `label,2023,2024` above `1,5,7`. Empty fields are ignored.
+    """
     is_word = [not _VALUE_START.match(field) for field in fields if field]
     if not is_word or not is_word[0]:
         return False

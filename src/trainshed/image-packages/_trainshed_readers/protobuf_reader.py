@@ -30,7 +30,7 @@ class _Tensor(NamedTuple):
 
 
 class _Record(NamedTuple):
-    place: str
+    place: str  # Names the record in an error, as in "train.rec, record 7".
     features: _Tensor
     label: float
 
@@ -50,6 +50,7 @@ def read_protobuf(stream: IO[bytes], file: str, *, labelled: bool = True) -> Ite
 
 
 def _dense_width(record: _Record) -> int | None:
+    """Return the width of a dense record, or None for a sparse one. Sparse rows of any width can share a batch."""
     return record.features.width if record.features.columns is None else None
 
 
@@ -75,6 +76,7 @@ def _messages(stream: IO[bytes], file: str) -> Iterator[tuple[str, bytes]]:
         header = stream.read(recordio.HEADER.size)
         if not header:
             return
+        # A short header is padded, so that a file in another format is told from one that was cut off.
         magic, size = recordio.HEADER.unpack(header.ljust(recordio.HEADER.size, b"\0"))
         if magic != recordio.MAGIC or size >= 1 << recordio.SIZE_BITS:
             fix = "Set the channel's content_type to the file's format" if number == 1 else _WRITE_AGAIN
@@ -103,7 +105,10 @@ def _record(place: str, message: bytes, labelled: bool) -> _Record:
 
 
 def _tensor(entries: list[bytes]) -> _Tensor | None:
-    """Return the tensor that a map has under the key `values`."""
+    """Return the tensor that a map has under the key `values`.
+
+    A map is a list of entries. Each has a key and a Value, and the number of the Value's field tells the tensor's type.
+    """
     for entry in map(_fields, entries):
         if entry.get(recordio.ENTRY_KEY) != [b"values"]:
             continue
@@ -125,12 +130,13 @@ def _decode_tensor(kind: int, tensor: dict[int, list[bytes]]) -> _Tensor:
         values = values.view(numpy.int32)
     else:
         values = numpy.frombuffer(packed, "<f4" if kind == recordio.FLOAT32 else "<f8")
-    if len(values) and not keys:
+    is_dense = len(values) > 0 and not keys  # A tensor with no values is a sparse row of zeros.
+    if is_dense:
         return _Tensor(values, None, len(values))
     columns = _varints(keys)
-    needed = max(columns, default=-1) + 1
-    width = _varints(shape)[0] if shape else needed
-    if len(columns) != len(values) or not needed <= width < _MAX_WIDTH:
+    least_width = max(columns, default=-1) + 1
+    width = _varints(shape)[0] if shape else least_width
+    if len(columns) != len(values) or not least_width <= width < _MAX_WIDTH:
         raise ValueError("The keys do not fit the values or the shape.")
     return _Tensor(values, columns, width)
 

@@ -35,6 +35,7 @@ def out_of_memory(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
         return Advice([step], note=growth)
     for name, value in facts.hyperparameters.items():
         if _BATCH_SIZE.fullmatch(name) and value.isdecimal() and int(value) > 1:
+            # Suggest the size from the last job that worked if that was smaller, and otherwise half.
             before = facts.earlier_hyperparameters.get(name, "")
             smaller = before if before.isdecimal() and int(before) < int(value) else str(int(value) // 2)
             return Advice([setting(facts, "set_hyperparameter", name=name, value=smaller)])
@@ -70,7 +71,7 @@ def no_gpu(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
     # The families g and p have GPUs, as in `ml.g5.xlarge`.
     if re.match(r"ml\.[gp]\d|local_gpu", instance_type):
         if facts.on_cluster or facts.job.attempts[-1].gpus:
-            return None
+            return None  # It had GPUs, or on a cluster may have had them, so the fault lies elsewhere.
         step = Step("Choose the device with torch.cuda.is_available(), or use a machine that has a GPU.")
         summary = f"The job asked for {instance_type}, but the service has no GPU, so it ran on the CPU."
         return Advice([step], summary)
@@ -98,7 +99,8 @@ def _growth(what: str, samples: Sequence[MetricPoint]) -> str:
     total = marks[-1].value - marks[0].value
     rises = [later.value - earlier.value for earlier, later in pairwise(marks)]
     has_doubled = total >= marks[0].value
-    if not has_doubled or min(rises) < total / 10:
+    has_stalled = min(rises) < total / 10
+    if not has_doubled or has_stalled:
         return ""
     return (
         f"Its {what} grew steadily, from {format_size(marks[0].value)} to {format_size(marks[-1].value)}"

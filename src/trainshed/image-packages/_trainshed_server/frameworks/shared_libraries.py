@@ -39,7 +39,8 @@ def _load_all(paths: list[str]) -> None:
             ctypes.CDLL(path)
         except OSError as error:
             errors[path] = error
-    if len(errors) < len(paths):
+    some_have_loaded = len(errors) < len(paths)
+    if some_have_loaded:
         _load_all(list(errors))
         return
     for path, reason in errors.items():

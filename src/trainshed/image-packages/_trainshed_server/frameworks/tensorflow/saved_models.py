@@ -1,4 +1,7 @@
-"""Loads SavedModels, and answers the paths of TensorFlow Serving's REST API."""
+"""Loads SavedModels, and answers the paths of TensorFlow Serving's REST API.
+
+`handlers.py` uses it in place of TensorFlow Serving itself, which is the server in AWS's image.
+"""
 
 from __future__ import annotations
 
@@ -81,7 +84,9 @@ class _Version:
         config.gpu_options.allow_growth = True
         self._session = v1.Session(graph=v1.Graph(), config=config)
         with self._session.graph.as_default():
-            self._signatures = v1.saved_model.loader.load(self._session, ["serve"], folder).signature_def
+            loaded = v1.saved_model.loader.load(self._session, tags=["serve"], export_dir=folder)
+            # A signature is one way to call the model. It names the input and output tensors.
+            self._signatures = loaded.signature_def
 
     def describe_signatures(self) -> dict[str, Any]:
         return {
@@ -90,6 +95,7 @@ class _Version:
         }
 
     def predict(self, body: bytes) -> str:
+        """Run a JSON request, and return JSON: by rows if it gave `instances`, and else by columns."""
         request = tensor_json.parse_request(body)
         name = request.get("signature_name") or "serving_default"
         if name not in self._signatures:
