@@ -20,19 +20,20 @@ def completion(shell: str) -> None:
       eval "$(trainshed completion zsh)"     in ~/.zshrc
       trainshed completion fish | source     in ~/.config/fish/config.fish
     """
-    kind = get_completion_class(shell)
-    assert kind is not None
+    completer_class = get_completion_class(shell)
+    assert completer_class is not None
     root = click.get_current_context().find_root().command
-    click.echo(kind(root, {}, "trainshed", "_TRAINSHED_COMPLETE").source())
+    completer = completer_class(root, ctx_args={}, prog_name="trainshed", complete_var="_TRAINSHED_COMPLETE")
+    click.echo(completer.source())
 
 
 def offer_values(command: click.Command) -> None:
     """Make the command's parameters complete with jobs or files, by their placeholders, such as JOB or DIR."""
     for parameter in command.params:
         is_argument = isinstance(parameter, click.Argument)
-        word = parameter.metavar or ("FILE" if is_argument else "")
-        jobs = "JOB" in word
-        files = any(part in word for part in ("FILE", "PATH", "DIR", "SCRIPT"))
+        placeholder = parameter.metavar or ("FILE" if is_argument else "")
+        jobs = "JOB" in placeholder
+        files = any(part in placeholder for part in ("FILE", "PATH", "DIR", "SCRIPT"))
         if (jobs or files) and parameter.type in (click.STRING, click.UNPROCESSED):
             parameter.shell_complete = partial(_complete, jobs=jobs, files=files)  # type: ignore[method-assign]
 

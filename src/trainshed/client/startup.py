@@ -37,7 +37,7 @@ def ensure_service(home: Home, start: bool = True) -> str:
         if _answers(endpoint):
             _homes_in_use.add(home.root)
             return endpoint
-        # It may be on its way out, and then the next round finds it gone.
+        # The service may be shutting down. Then a later round finds it gone, and may start another.
         if time.monotonic() > deadline:
             raise _silence(home, endpoint)
         time.sleep(_PAUSE_S)
@@ -95,6 +95,7 @@ def _runs_our_code(home: Home) -> bool:
     origin = read_origin(home)
     if origin is None:
         return False
+    # The service has recorded these three as it started. A stamp changes whenever a file of the package does.
     return (origin.home, origin.package, origin.stamp) == (str(home.root), str(PACKAGE), stamp(PACKAGE))
 
 
@@ -114,7 +115,8 @@ def _start_keeper(home: Home, start_lock: int) -> None:
     import subprocess
 
     try:
-        # The keeper shares the start lock, so that it holds even if we are killed meanwhile.
+        # The keeper shares the start lock, so that the lock stays held even if we are killed meanwhile.
+        # It forks into the background, and lets go of our pipes once it has printed "ready". So `run` returns then.
         keeper = subprocess.run(
             [sys.executable, "-m", "trainshed.service.keeper", str(home.root), str(start_lock)],
             stdin=subprocess.DEVNULL,

@@ -42,6 +42,7 @@ def headline(diagnosis: Diagnosis, limit: int) -> str:
     if diagnosis.frame is None:
         return _shortened(text, limit)
     place = printable(_place(diagnosis.frame))
+    # The text and the place share the room. The place may take half, or more if the text leaves more.
     room = limit - len(" (at )")
     place_room = max(room // 2, room - len(text))
     if place_room < _MIN_PLACE_LENGTH:

@@ -1,4 +1,8 @@
-"""Fills the checkpoint folder before an attempt, with the links, folders and times that it had."""
+"""Fills the checkpoint folder before an attempt, with the links, folders and times that it had.
+
+A generation is the state of that folder at one moment. Its files are stored as objects. Its manifest, `Entries`,
+has what objects cannot carry, and marks the files that the job never closed.
+"""
 
 import os
 import time
@@ -22,7 +26,8 @@ def restore(plan: HostPlan, location: Location, folder: Path, transfer: Transfer
     entries = _wait_for_entries(plan, transfer, reporter)
     below = location.child("")
     objects = list(transfer.list(below))
-    names = local_names(below.key if isinstance(below, S3Location) else below.path, [o.name for o in objects])
+    prefix = below.key if isinstance(below, S3Location) else below.path
+    names = local_names(prefix, [stored.name for stored in objects])
     unfinished = {name for name, entry in entries.items() if entry.unfinished}
     wanted = {name: stored for name, stored in zip(names, objects, strict=True) if name not in unfinished}
     transfer.fetch_into(folder, list(wanted.values()), list(wanted), may_share=False)
@@ -39,6 +44,7 @@ def _wait_for_entries(plan: HostPlan, transfer: Transfer, reporter: Reporter) ->
     """Return the last generation's manifest. The service gives it once all of its files are under the S3 prefix."""
     failing_since = None  # Since when each answer has named a problem.
     while True:
+        # The service waits a while before it answers without the entries, so this loop needs no pause.
         answer = transfer.ask(f"jobs/{plan.job_id}/checkpoints")
         if "entries" in answer:
             return msgspec.convert(answer["entries"], Entries)
@@ -63,14 +69,15 @@ def _restore_metadata(folder: Path, entries: Entries) -> None:
         path = folder / name
         if entry.kind == "link" and is_real_folder(path.parent) and not os.path.lexists(path):
             path.symlink_to(entry.target)
-    # Times come last, since a new name changes its folder's.
+    # Times come last, since making a file or a link changes the time of its folder.
     parents = {(folder / name).parent for name in entries}
     real_folders = {parent for parent in parents if is_real_folder(parent)}
     for name, entry in entries.items():
         path = folder / name
         if path.parent in real_folders and os.path.lexists(path):
             if entry.mode is not None and not path.is_symlink():
-                path.chmod(entry.mode | (0o700 if entry.kind == "folder" else 0o600))
+                owners_rights = 0o700 if entry.kind == "folder" else 0o600
+                path.chmod(entry.mode | owners_rights)
             os.utime(path, ns=(entry.modified_ns, entry.modified_ns), follow_symlinks=False)
 
 

@@ -7,6 +7,8 @@ A lease is a claim on a file (fcntl's F_SETLEASE), which only the file's owner c
 
 A lease does not tell how the file is written, and some file systems have none. Then we read the job's
 descriptors and system calls in /proc, which is slower.
+
+observer.py uses this to tell finished checkpoints from those still being written, and snapshot.py to copy them safely.
 """
 
 import enum
@@ -33,7 +35,7 @@ class WriteMode(enum.Enum):
     """How an open file is being written."""
 
     APPENDS = enum.auto()  # Only added to at its end, so a copy of its first bytes is always valid.
-    DATABASE = enum.auto()
+    DATABASE = enum.auto()  # The file is part of a database. Only observer.py gives this mode.
     WRITES = enum.auto()  # In any other way.
 
 
@@ -120,6 +122,7 @@ def find_openers(processes: Sequence[psutil.Process], file: os.stat_result) -> l
     for process in processes:
         for thread in Path(f"/proc/{process.pid}/task").glob("*"):
             with suppress(OSError, ValueError, OverflowError):
+                # This has the thread's current call and its arguments, as in "257 0xffffff9c 0x7f.. 0x241".
                 number, *arguments = (thread / "syscall").read_text().split()
                 if number != _OPENAT:
                     continue
@@ -152,12 +155,14 @@ def _written_by(pid: int) -> Iterator[tuple[int, str, WriteMode]]:
             # The link's own mode says how the file is open.
             if link.lstat().st_mode & stat.S_IWUSR and (path := os.readlink(link)).startswith("/"):
                 fields = Path(f"/proc/{pid}/fdinfo/{link.name}").read_text().split()
+                # The flags of `open` are in octal, as in "flags: 0102001".
                 appends = int(fields[fields.index("flags:") + 1], 8) & os.O_APPEND
                 yield link.stat().st_ino, path, WriteMode.APPENDS if appends else WriteMode.WRITES
     with suppress(OSError), open(f"/proc/{pid}/maps", errors="surrogateescape") as maps:
         for line in maps:
             # A writable, shared mapping: what is written to the memory reaches the file.
             if " rw-s " in line:
+                # The fields are the addresses, the rights, the offset, the device, the inode and the path.
                 *_, inode, path = line.rstrip("\n").split(maxsplit=5)
                 if inode.isdigit():
                     yield int(inode), path, WriteMode.WRITES

@@ -72,6 +72,7 @@ class ContainerServer:
         else:
             assert isinstance(self.isolation, InitProcess)
             self.connect = partial(InnerNetwork(self.isolation.pid).connect, server_port(self._plan))
+        # A warm start forks the server from a fork server, which has its imports loaded. A cold start does not.
         if why_cold := self._launch.start(self.pipe.writer):
             self._reporter.say(f"The server starts cold. {why_cold}")
 
@@ -84,7 +85,7 @@ class ContainerServer:
         return relay_from_socket_file(self._workspace.scratch / "relay", self.connect)
 
     def close(self) -> None:
-        """Pass on the last output, and let the fork server learn what was imported.
+        """Pass on the last output, and have the fork server import what this server did, for the next warm start.
 
         Call this once the server is gone.
         """
@@ -103,12 +104,13 @@ class ContainerServer:
             return
         if not self._plan.network_isolation:
             command = replace(command, variables=command.variables | proxy_variables())
+        # The container is started in steps, so that its network is ready before its command runs.
         container.create(command)
         network = InnerNetwork(container.initialize())
         if not self._plan.network_isolation:
             network.open_ways_out(self._plan)
         self.connect = partial(network.connect, port)
-        container.attach(self.pipe.writer)
+        container.attach(self.pipe.writer)  # This runs the command.
 
     def _open_model_store(self) -> ServerAddress | None:
         """Start the model store of a multi-model container, and return its address. Any other container has none.

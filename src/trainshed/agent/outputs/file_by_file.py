@@ -1,8 +1,13 @@
 """Uploads a folder's files one by one, at the job's end or also while it runs.
 
 Unlike checkpoints, these files are never restored. So each is sent as it stands, even half written, and a
-deletion is not passed on. To send a file is to copy it into the host's outbox and publish that; see
-`agent.transfer`.
+deletion is not passed on.
+
+1. A scan finds the files that have changed since they were sent, and the reasons why any are left out.
+2. Each changed file is copied into the host's outbox, and `Transfer.publish` has the store take that copy.
+3. At the job's end, one more file may be stored: the listing, from which the service learns what this host uploaded.
+
+A continuous output repeats the first two steps in a thread while the job runs.
 """
 
 import os
@@ -35,7 +40,8 @@ _BLOCK_BYTES = 1 << 20
 _SMALL_BYTES = 256 << 10
 _COPYING_THREADS = 8
 _BATCH_FILES = 200  # Limits the copies that wait in the outbox.
-_RESEND_AFTER_INTERVALS = 10  # A log changes all the time, and is sent whole each time.
+# A file that keeps changing, such as a log, is sent whole each time. So it is sent only once in this many intervals.
+_RESEND_AFTER_INTERVALS = 10
 # A round that takes much processor time is followed by a longer pause, so that it costs 1% of a core.
 _PAUSE_PER_CPU_S = 100
 _MAX_PAUSE_S = 60
@@ -49,14 +55,18 @@ class _Changed(NamedTuple):
 
 
 class _Copy(NamedTuple):
+    """A changed file's copy in the outbox, which is not yet published."""
+
     original: _Changed
     size: int  # Of what was copied, since a running job may have written more after the scan.
     outbox_file: OutboxFile
 
 
 class _Sent(NamedTuple):
+    """The version of a file that was published last."""
+
     version: FileVersion
-    at: float
+    at: float  # By `time.monotonic`.
     outbox_file: Path  # It is gone once the service has stored it.
 
 
@@ -66,10 +76,11 @@ class FileUploader:
     def __init__(self, output: FileOutput, folder: Path, transfer: Transfer, reporter: Reporter) -> None:
         self.output = output
         self._folder = folder.resolve()  # Before the job can put a link in its place.
-        self._location = output.location
+        self._location = output.location  # `finish` may change this to the output's failure location.
         self._transfer = transfer
         self._reporter = reporter
-        self._sent: dict[str, _Sent] = {}
+        self._sent: dict[str, _Sent] = {}  # What was sent to `_location`, by name.
+        # What was sent to either location, for the listing.
         self._uploaded: dict[Location, UploadedFile] = {}
         self._stopped = threading.Event()
         self._thread: threading.Thread | None = None
@@ -88,12 +99,14 @@ class FileUploader:
     def finish(self, *, failed: bool = False) -> None:
         """Send all that has changed, and then the listing. Call it once the job's processes are gone.
 
+        If the job has `failed`, all files go to the output's failure location, if it has one.
+
         Raises OSError if the upload fails, and TrainshedError if a required output lacks a file. Either fails the
-        job, so the files then go to the output's failure location, if it has one.
+        job, so in that case, too, the files go to the failure location.
         """
         self.stop()
         if is_real_folder(self._folder):
-            open_folders(self._folder)
+            open_folders(self._folder)  # The job may have taken away our right to read its folders.
         failure_location = self.output.failure_location
         if failure_location is None:
             self._send_rest(*self._scan())
@@ -102,7 +115,7 @@ class FileUploader:
         else:
             try:
                 changed, left_out = self._scan()
-                self._require_all(left_out)  # Before any file is replaced.
+                self._raise_if_incomplete(left_out)  # Before any file is replaced.
                 self._send_rest(changed, left_out)
             except (OSError, TrainshedError):
                 with suppress(OSError, TrainshedError):  # The first error is the one to report.
@@ -126,7 +139,7 @@ class FileUploader:
         finally:
             if self.output.listing:
                 self._transfer.publish_listing(self.output.listing, self._uploaded.values())
-        self._require_all(left_out)
+        self._raise_if_incomplete(left_out)
         for problem in left_out:
             self._reporter.notice(problem)
 
@@ -138,7 +151,8 @@ class FileUploader:
                 for copy in copies:
                     self._publish(copy)
 
-    def _require_all(self, left_out: list[str]) -> None:
+    def _raise_if_incomplete(self, left_out: list[str]) -> None:
+        """Raise the first reason for leaving a file out, if the output is required."""
         if left_out and self.output.required:
             raise TrainshedError(left_out[0])
 
@@ -165,10 +179,12 @@ class FileUploader:
                     self._publish(self._copy_to_outbox(file))
 
     def _is_due(self, name: str, interval_s: float) -> bool:
+        """Return whether a changed file should be sent in this round, while the job runs."""
         sent = self._sent.get(name)
         if sent is None:
             return True
-        if sent.outbox_file.exists():  # The service is down, and one version is enough to wait for it.
+        # The service has not taken the last copy yet, and may be down. More copies would only fill the outbox.
+        if sent.outbox_file.exists():
             return False
         return time.monotonic() - sent.at > _RESEND_AFTER_INTERVALS * interval_s
 

@@ -50,6 +50,7 @@ class MergedUploader:
         self._transfer = transfer
         self._reporter = reporter
         self.outputs = [output for output in plan.outputs if isinstance(output, MergedOutput)]
+        # The temporary place. Each other host's archive, a part, is stored in it as OUTPUT_NUMBER/HOST.
         self._parts = parts_location(plan.config, plan.job_id, plan.attempt)
         self._left_out: dict[MergedOutput, str] = {}  # What an upload lacks, and why.
 
@@ -57,24 +58,28 @@ class MergedUploader:
         """Upload each output. Raises OSError, or TrainshedError if a required one lacks a file."""
         places = self._places()
         folders = [self._read(output, places) for output in self.outputs]
+        is_first_host = self._plan.host == self._plan.hosts[0]
         empty_notices = []
         for number, (output, folder) in enumerate(zip(self.outputs, folders, strict=True)):
             if output.with_failure_file and ending.kind in PROGRAM_FAILURES:
                 self._add_failure_file(folder.files, ending)
-            if self._plan.host != self._plan.hosts[0]:
-                if folder.files:
-                    self._upload_archive(folder.files, self._parts.child(f"{number}/{self._plan.host}"))
-                continue
-            files = self._with_other_hosts(folder.files, number)
-            if not output.archive:
-                self._upload_loose(output, files)
-            elif files or output.archive_if_empty:
-                self._upload_archive(files, output.location)
-            if output.empty_notice and not files and ending.kind is EndingKind.SUCCEEDED:
-                empty_notices.append(output.empty_notice)
+            if is_first_host:
+                files = self._with_other_hosts(folder.files, number)
+                self._upload_result(output, files)
+                if output.empty_notice and not files and ending.kind is EndingKind.SUCCEEDED:
+                    empty_notices.append(output.empty_notice)
+            elif folder.files:
+                self._upload_archive(folder.files, self._parts.child(f"{number}/{self._plan.host}"))
         self._report_left_out()
         for notice in empty_notices:
             self._reporter.notice(notice)
+
+    def _upload_result(self, output: MergedOutput, files: Sequence[OutputFile]) -> None:
+        """Upload all hosts' files to the output's own location, one by one or as an archive."""
+        if not output.archive:
+            self._upload_loose(output, files)
+        elif files or output.archive_if_empty:
+            self._upload_archive(files, output.location)
 
     def _report_left_out(self) -> None:
         for output, problem in self._left_out.items():
@@ -94,6 +99,7 @@ class MergedUploader:
         files.append(OutputFile("failure", stat.S_IFREG | 0o644, size, path.stat().st_mtime, str(path)))
 
     def _read(self, output: MergedOutput, places: dict[str, Path | None]) -> OutputFolder:
+        """List this host's files of the output, and note in `_left_out` why any cannot be uploaded."""
         path = output.path
         folder = OutputFolder(path, places, keeps_links=output.archive)
         if folder.is_too_deep:
@@ -114,7 +120,8 @@ class MergedUploader:
     def _places(self) -> dict[str, Path | None]:
         """Return a map from each folder that the job saw to where it is on this host, for following the job's links.
 
-        The value is None for a folder whose files are not the job's own, such as /usr or an input.
+        A link that the job made names a path as the job saw it, such as /tmp/best.pt, and this agent is outside the
+        sandbox. The value is None for a folder whose files are not the job's own, such as /usr or an input.
         """
         plan = self._plan
         workspace = self._workspace
@@ -122,13 +129,16 @@ class MergedUploader:
         root = workspace.sandbox_root.resolve()
         places: dict[str, Path | None] = {}
         if root.exists():  # The job had a sandbox, with its own /tmp, /root and /var/tmp.
+            # Its other top-level folders are the machine's.
             places = {f"/{name}": None for name in os.listdir("/") if name not in ("tmp", "root")}
             places |= {"/": root, "/root/.cache": None, "/var/tmp": root.with_name(f"{root.name}-var-tmp")}
+        # These folders of /opt/ml hold files that are not the job's own.
         borrowed = [POOL_CACHE, *(os.path.relpath(each.path, ML_ROOT) for each in plan.inputs)]
         # A sandbox shows `ml` as /opt/ml. A plain process sees it under its own path, or its real one.
         for seen in (ML_ROOT, str(workspace.ml), str(ml)):
             places[seen] = ml
             places |= {os.path.normpath(f"{seen}/{name}"): None for name in borrowed}
+        # A checkpoint folder outside /opt/ml is kept in a place of its own.
         if plan.checkpoints and workspace.checkpoint_folder(plan.checkpoints) == workspace.checkpoints:
             places[os.path.normpath(plan.checkpoints.local_path)] = workspace.checkpoints.resolve()
         return places
@@ -138,13 +148,13 @@ class MergedUploader:
         if len(self._plan.hosts) == 1:
             return own
         merged = {file.name: file for file in own}
-        parts = {
+        parts_by_host = {
             stored.name.rpartition("/")[2]: stored
             for stored in self._transfer.list(self._parts.child(f"{number}/"))
         }
-        for host in [host for host in self._plan.hosts if host in parts]:
+        for host in [host for host in self._plan.hosts if host in parts_by_host]:
             fetched = self._workspace.scratch / f"output-{number}.{host}"
-            self._transfer.fetch(parts[host], fetched, may_share=True)
+            self._transfer.fetch(parts_by_host[host], fetched, may_share=True)
             files = packing.unpack(fetched, fetched.with_name(f"{fetched.name}.files"))
             if moved := packing.merge(merged, files, host):
                 self._reporter.notice(

@@ -61,12 +61,12 @@ def _service_variables(plan: HostPlan, with_shim: bool) -> dict[str, str]:
     """Return the variables that lead AWS's clients in the job to the service, with the job's own key."""
     access = plan.service
     # `no_proxy` lists the hosts that are reached without the user's proxy. The job's own are added to the user's.
-    exempt = plan.passed_variables.get("no_proxy") or plan.passed_variables.get("NO_PROXY")
-    own_hosts = ["localhost", str(urlsplit(access.endpoint).hostname), *plan.hosts]
-    own_hosts += plan.network.addresses.values()
-    if exempt:
-        own_hosts.insert(0, exempt)
-    no_proxy = "*" if exempt == "*" else ",".join(own_hosts)
+    users_hosts = plan.passed_variables.get("no_proxy") or plan.passed_variables.get("NO_PROXY")
+    direct_hosts = ["localhost", str(urlsplit(access.endpoint).hostname), *plan.hosts]
+    direct_hosts += plan.network.addresses.values()
+    if users_hosts:
+        direct_hosts.insert(0, users_hosts)
+    no_proxy = "*" if users_hosts == "*" else ",".join(direct_hosts)
     variables = {
         "AWS_ENDPOINT_URL": access.endpoint,
         "AWS_ACCESS_KEY_ID": access.access_key_id,
@@ -74,6 +74,7 @@ def _service_variables(plan: HostPlan, with_shim: bool) -> dict[str, str]:
         "no_proxy": no_proxy,
         "NO_PROXY": no_proxy,
     }
+    # Other S3 clients than AWS's, such as s5cmd and TensorFlow, read the endpoint from variables of their own.
     variables |= other_s3_variables(plan.variables.get("AWS_ENDPOINT_URL") or access.endpoint)
     if not with_shim or any(name in plan.variables for name in _OWN_AWS_SETTINGS):
         return variables

@@ -28,15 +28,18 @@ from trainshed.model.plans.toolkit import user_arguments
 _JOB_CODE_BYTES = 64 << 10  # Parsing delays the job's start.
 _MAX_FINDINGS = 10
 _MAX_NAMES = 5000  # A folder with so many entries is not listed.
-# A question is one of the two scripts below, run in the job's interpreter. Its exit code is the answer.
-_MAX_QUESTIONS = 10
-_ANSWER_S = 10
+
+# A question is one of the two scripts below, run in the job's interpreter. The exit code _YES answers yes.
+_MAX_QUESTIONS = 10  # About modules, for one job.
+_ANSWER_TIMEOUT_S = 10
 _YES = 3  # An exit code that no failure of Python's own gives.
+# Is the module that the argument names missing?
 _LACKS = f"""
 import importlib.util, sys
 sys.path[:] = [folder for folder in sys.path if folder]
 sys.exit(0 if sys.argv[1] in sys.modules or importlib.util.find_spec(sys.argv[1]) else {_YES})
 """
+# Does the code on stdin have a syntax error?
 _REFUSES = f"""
 import sys
 try:
@@ -81,7 +84,9 @@ def check_plan(
             upload=upload,
             local=local,
             python=_Python(interpreter) if interpreter else None,
+            # Without an interpreter to ask, the checks expect the version that the image's name gives.
             image_python=() if interpreter else release(parse_image(plan.environment.image).python or ""),
+            # None tells the checks that the job may install anything.
             requirements=None if invocation.installs_more else _requirements(plan, upload, code, invocation),
             is_package=invocation.is_package,
             arguments=invocation.arguments,
@@ -148,7 +153,13 @@ def _invocation(plan: HostPlan, upload: Files, code: Path) -> _Invocation:
         pairs = None if script.split_arguments else tuple(zip(words[::2], words[1::2], strict=True))
         is_package = upload.is_file("setup.py") and not str(script.entry_point).endswith(".sh")
         installs_more = is_package or bool(script.setup_commands)
-        return _Invocation(script.entry_point, pairs, "requirements.txt", is_package, installs_more)
+        return _Invocation(
+            entry_point=script.entry_point,
+            arguments=pairs,
+            requirements_file="requirements.txt",
+            is_package=is_package,
+            installs_more=installs_more,
+        )
     # SDK v3's ModelTrainer brings its own driver, and tells it here what to run.
     described = Folder(code.parent).read("sm_drivers/sourcecode.json", _JOB_CODE_BYTES)
     source = json.loads(described or b"{}")
@@ -156,7 +167,12 @@ def _invocation(plan: HostPlan, upload: Files, code: Path) -> _Invocation:
         return _Invocation()
     pairs = tuple((f"--{name}", unquote_hyperparameter(text)) for name, text in hyperparameters.items())
     requirements = source.get("requirements")
-    return _Invocation(source["entry_script"], pairs, requirements, installs_more=requirements == "auto")
+    return _Invocation(
+        entry_point=source["entry_script"],
+        arguments=pairs,
+        requirements_file=requirements,
+        installs_more=requirements == "auto",
+    )
 
 
 def _requirements(
@@ -203,7 +219,8 @@ class _Python:
         for folder in (self._interpreter.stdlib, *self._interpreter.site_folders, IMAGE_PACKAGES):
             if os.path.isdir(f"{folder}/{module}") or os.path.exists(f"{folder}/{module}.py"):
                 return False
-        # What is left of the standard library is compiled, unless a newer Python has dropped it.
+        # The search above cannot see a compiled module of the standard library, so that is taken to be there.
+        # One that is written in Python would have been found, unless the job's version of Python lacks it.
         if module in sys.stdlib_module_names and not _is_written_in_python(module):
             return False
         if module not in self._answers and len(self._answers) < _MAX_QUESTIONS:
@@ -224,7 +241,7 @@ class _Python:
                 cwd="/",
                 input=source,
                 capture_output=True,
-                timeout=_ANSWER_S,
+                timeout=_ANSWER_TIMEOUT_S,
             )
         except (OSError, subprocess.TimeoutExpired):
             return False
@@ -232,5 +249,6 @@ class _Python:
 
 
 def _is_written_in_python(module: str) -> bool:
+    """Return whether the agent's own standard library has the module as a .py file or a package."""
     stem = os.path.join(os.path.dirname(os.__file__), module)
     return os.path.isdir(stem) or os.path.exists(f"{stem}.py")

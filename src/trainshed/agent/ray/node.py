@@ -41,9 +41,11 @@ _LONGER_THAN_ANY_POOL_S = 29 * _DAY_S  # A warm pool's folder that is older than
 def node_home() -> Home:
     """Make the node's home and return it. It is apart from any service's home, which a head node has too."""
     named = os.environ.get("TRAINSHED_NODE_HOME")
-    root = Path(named).expanduser() if named else platformdirs.user_data_path("trainshed-node", False)
+    root = (
+        Path(named).expanduser() if named else platformdirs.user_data_path("trainshed-node", appauthor=False)
+    )
     home = Home(root.resolve())
-    # Nodes may share this folder over NFS, where one's locks on folders do not hold the others off.
+    # Nodes may share the home over NFS, where a lock on a folder binds only one node. So each has its own jobs folder.
     home.jobs = home.root / f"jobs-{socket.gethostname()}"
     try:
         home.root.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -70,19 +72,22 @@ def claim_folder(folder: Path) -> None:
 def tidy(home: Home, retention_days: float) -> None:
     """Remove the folders that killed actors left, and what no job has used for `retention_days`.
 
-    A running actor holds a lock on its folder, so one that can be locked is left over.
+    A running actor holds a lock on its folder, so one that can be locked is left over. A leftover that is
+    marked as KEPT stays for `retention_days`, and any other goes at once.
     """
     age_s = max(retention_days, 1) * _DAY_S
-    with ExitStack() as held:
+    with ExitStack() as leftovers_locks:  # They keep another `tidy` from removing the same folders.
         leftovers = []
         # Under the parent's lock the leftovers are only renamed, so that no new job waits for their removal.
-        with ExitStack() as stack:
-            stack.callback(os.close, _lock(home.jobs, fcntl.LOCK_EX))
+        with ExitStack() as parent_lock:
+            parent_lock.callback(os.close, _lock(home.jobs, fcntl.LOCK_EX))
             for folder in home.jobs.iterdir():
                 with suppress(OSError):
-                    if not (folder / KEPT).exists() or time.time() - folder.stat().st_mtime > age_s:
-                        held.callback(os.close, _lock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB))
-                        leftovers.append(folder.rename(home.jobs / f"removed-{os.urandom(6).hex()}"))
+                    if (folder / KEPT).exists() and time.time() - folder.stat().st_mtime <= age_s:
+                        continue
+                    # With LOCK_NB this does not wait. It raises if an actor holds the folder, which then stays.
+                    leftovers_locks.callback(os.close, _lock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB))
+                    leftovers.append(folder.rename(home.jobs / f"removed-{os.urandom(6).hex()}"))
         for folder in leftovers:
             remove_tree(folder)
     for pool in home.pools.iterdir():
@@ -94,7 +99,7 @@ def tidy(home: Home, retention_days: float) -> None:
 
 def find_interface(node: str) -> tuple[str, str]:
     """Return the address that Ray knows the node by, and the interface that has it."""
-    addresses = [str(found[4][0]) for found in socket.getaddrinfo(node, None)]
+    addresses = [str(socket_address[0]) for *_, socket_address in socket.getaddrinfo(node, None)]
     for interface, own in psutil.net_if_addrs().items():
         for each in own:
             if each.address in addresses:
@@ -130,7 +135,8 @@ def complete_plan(plan: HostPlan, node: str, gpu_ids: Sequence[str]) -> HostPlan
     """
     _reach_service(plan, node)
     request = plan.environment
-    # The SDK's functions need its version too, which only a built environment is sure to have.
+    # A remote function of the SageMaker SDK needs its caller's version of that SDK. The node's interpreter may lack
+    # it, so such a job is offered no interpreter, and gets an environment that is built for it.
     interpreter = None if request.remote_sdk else sys.executable
     # An earlier attempt's choice of environment is kept only if it is a container, since this may be another node.
     chosen = request.chosen if request.chosen and request.chosen.container else None

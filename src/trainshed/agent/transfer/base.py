@@ -69,7 +69,8 @@ class Transfer(ABC):
     def list(self, location: Location, *, needed_prefix: str | None = None) -> Iterator[ListedFile]:
         """Yield the objects whose keys start with the location's, or a folder's files. May raise NotFound.
 
-        Raises TrainshedError if a linked folder cannot serve a file whose key starts with `needed_prefix`.
+        A bucket that is linked to a folder leaves out the files that it cannot serve. With `needed_prefix`, leaving
+        out what may be data under that prefix raises TrainshedError, so that a job never gets part of its input.
         """
         if isinstance(location, S3Location):
             return self._list_objects(location, needed_prefix)
@@ -107,7 +108,10 @@ class Transfer(ABC):
 
     @contextmanager
     def new_outbox_file(self) -> Iterator[OutboxFile]:
-        """Yield a new file to fill. It is sealed when the block ends, or discarded if that raises."""
+        """Yield a new file in the outbox, for the caller to fill and then to `publish`.
+
+        When the block ends, the file is flushed and closed. If the block raises, the file is discarded.
+        """
         outbox_file = OutboxFile(self._outbox)
         try:
             yield outbox_file
@@ -150,7 +154,7 @@ class Transfer(ABC):
                 try:
                     return self._http.upload(location, file) if file else self._http.delete(location)
                 except StoreOutOfReach:
-                    # Wait for the service to come back, unless the host's folder has been removed.
+                    # Wait for the service to come back, unless the host's folder is gone, and the job with it.
                     if not self._outbox.parent.exists():
                         raise
                     time.sleep(0.5)

@@ -18,7 +18,13 @@ T = TypeVar("T")
 
 ONE_PUT_BYTES = 4 << 30  # A larger file is uploaded in parts.
 _BLOCK_BYTES = 1 << 20
-_PASSING_FAULTS = ("Unavailable", "ServiceUnavailable", "InternalError", "InternalFailure", "RequestTimeout")
+_TEMPORARY_FAULTS = (
+    "Unavailable",
+    "ServiceUnavailable",
+    "InternalError",
+    "InternalFailure",
+    "RequestTimeout",
+)
 
 
 class ObjectHttp:
@@ -94,18 +100,19 @@ class ObjectHttp:
         while True:
             try:
                 return call()
-            except ServiceDown as error:
+            except ServiceDown as error:  # `SignedHttp` has already tried for `patience_s`.
                 raise StoreOutOfReach(
                     f"The store is out of reach. {error.message}", kind=EndingKind.STORE_OUTAGE
                 ) from None
             except ServiceError as error:
-                if error.code not in _PASSING_FAULTS:
+                if error.code not in _TEMPORARY_FAULTS:
                     refusal = NotFound if error.code == "NotFound" else TrainshedError
                     raise refusal(error.message, error.hint) from None
                 problem = error.message
             except NETWORK_ERRORS as error:
                 problem = f"{error}."
-            if not failures or progress() > furthest:
+            is_first_failure = failures == 0
+            if is_first_failure or progress() > furthest:
                 failures = 0
                 deadline = time.monotonic() + self._patience_s
                 furthest = progress()

@@ -45,11 +45,13 @@ class RemoteTransfer(Transfer):
             return
         room_bytes = self._cache.make_room(sum(download.size for download in missing))
         for download, etag in download_all(self._http, [*missing], self._reporter.say).items():
-            if missing[download].link is None:  # Another store's ETag need not be an MD5.
+            listed = missing[download]
+            # The check takes the ETag for an MD5, which a linked bucket's ETag need not be.
+            if listed.link is None:
                 integrity.check_content(download.location, download.target, etag)
-            # With another ETag, the object was replaced since it was listed.
-            if etag == missing[download].etag and download.size <= room_bytes:
-                self._cache.keep(missing[download], download.target, may_share)
+            is_unchanged_since_listing = etag == listed.etag
+            if is_unchanged_since_listing and download.size <= room_bytes:
+                self._cache.keep(listed, download.target, may_share)
                 room_bytes -= download.size
 
     def publish(self, changes: Sequence[Change]) -> None:
@@ -105,8 +107,8 @@ class ObjectCache:
             with suppress(FileNotFoundError):
                 entries.append((entry.stat().st_atime_ns, entry.stat().st_size, entry.path))
         used_bytes = sum(size for _, size, _ in entries)
-        disk_bytes = used_bytes + free_bytes(self._folder) - _SPARE_BYTES
-        limit_bytes = min(self._limit_bytes, disk_bytes)
+        disk_limit_bytes = used_bytes + free_bytes(self._folder) - _SPARE_BYTES
+        limit_bytes = min(self._limit_bytes, disk_limit_bytes)
         for _, size, path in sorted(entries):
             if used_bytes + size_bytes <= limit_bytes:
                 break

@@ -32,9 +32,9 @@ def purge(yes: bool) -> None:
     elsewhere = [
         path.resolve() for path in (home.objects, home.logs, home.jobs, home.cache) if path.is_symlink()
     ]
-    left = remove_home(home)
+    not_removed = remove_home(home)
     click.echo(f"Deleted the home at {home.root}.")
-    for path in (*elsewhere, *left):
+    for path in (*elsewhere, *not_removed):
         output.note(f"Left in place: {one_line(str(path))}")
 
 

@@ -13,7 +13,7 @@ from trainshed.model.diagnosis import Comparison
 def endpoint_meant(text: str) -> dict[str, Any] | None:
     """Return the problems of the endpoint with this name, or None if a job is meant.
 
-    `deploy` names an endpoint after its job, so a job comes first only if it has failed.
+    `deploy` names an endpoint after its job, so one name may stand for both. Then the job is meant only if it failed.
     """
     is_certain = text.startswith("endpoint/") or ":endpoint/" in text
     if not is_certain and (text == "last" or "/" in text or "_" in text):
@@ -22,7 +22,8 @@ def endpoint_meant(text: str) -> dict[str, Any] | None:
     if is_certain:
         return connection.call_api("GET", endpoint_path(text, "problems"))
     with suppress(ServiceError):
-        if find_job(connection, text)[1]["status"] == "failed":
+        _, job_details = find_job(connection, text)
+        if job_details["status"] == "failed":
             return None
     return connection.get_if_found(endpoint_path(text, "problems"))
 
@@ -32,4 +33,5 @@ def comparison_of_endpoint(endpoint: dict[str, Any]) -> Comparison | None:
     replica = endpoint["problems"][0]["replica"] if endpoint["problems"] else None
     if replica is None:
         return None
-    return fetch_explanation(find_job(Connection.open(), replica)[0]).comparison
+    job, _ = find_job(Connection.open(), replica)
+    return fetch_explanation(job).comparison

@@ -33,6 +33,9 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 R = TypeVar("R")
 
+# The executors that may have queued calls. The process waits for those at its exit.
+_BACKLOGGED: set[RemoteExecutor] = set()
+
 
 class RemoteFuture(concurrent.futures.Future[R]):
     """The future of a remote call. `job` is None until it is submitted, and `cancel` also stops the job."""
@@ -92,6 +95,7 @@ class RemoteFuture(concurrent.futures.Future[R]):
                     print_output(self.job)
             value = result_of(self.job.wait(check=False))
         except BaseException as error:
+            # In the main thread this is the user's Ctrl-C, and not an outcome of the call.
             if isinstance(error, KeyboardInterrupt) and threading.current_thread() is threading.main_thread():
                 raise
             self._settle(self.set_exception, error)
@@ -220,7 +224,7 @@ class RemoteExecutor(concurrent.futures.Executor):
                 self._active.add(future)
             future._launch()
             with self._changed:
-                self._changed.notify_all()
+                self._changed.notify_all()  # `_wait_until_all_are_jobs` may be waiting for this launch.
 
     def _abandon(self) -> None:
         """After Ctrl-C, cancel the queued calls, and tell the user which jobs go on."""
@@ -243,9 +247,6 @@ def _run_in_place(call: Callable[[], R]) -> RemoteFuture[R]:
     except Exception as error:
         future._settle(future.set_exception, error)
     return future
-
-
-_BACKLOGGED: set[RemoteExecutor] = set()  # The executors that may have queued calls.
 
 
 @atexit.register

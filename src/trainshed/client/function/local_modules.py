@@ -1,4 +1,9 @@
-"""Finds the modules that a function needs and no environment has: the user's own files."""
+"""Finds the modules that a function needs and no environment has: the user's own files.
+
+A remote call uploads these files, so that its job can import them. A module is local unless it is in the standard
+library or installed. An editable install (`pip install -e`) counts as installed, although its files lie in the
+user's folder. It works through a .pth file, which adds that folder to `sys.path`, or through an import hook.
+"""
 
 import contextlib
 import os
@@ -15,10 +20,13 @@ _MODULE_ENDINGS = (".py", ".so")
 
 
 def local_module_files(modules: Iterable[str]) -> dict[str, Path]:
-    """Return the files of the local modules among these and their imports, by their names in the job."""
+    """Return the files of the local modules among these and their imports, by their names in the job.
+
+    A package is taken whole. For "utils.text", the names may be utils/__init__.py, utils/text.py and utils/io.py.
+    """
     files: dict[str, Path] = {}
     waiting = list(modules)
-    seen = {"", "__main__", "trainshed"}
+    seen = {"", "__main__", "trainshed"}  # These are never uploaded.
     while waiting:
         name = waiting.pop().partition(".")[0]
         if name in seen:
@@ -36,6 +44,8 @@ def local_module_files(modules: Iterable[str]) -> dict[str, Path]:
 
 def _local_places(name: str) -> list[Path]:
     """Return the file or the folders of a top-level module, unless it is installed."""
+    # A package has folders, and any other module has at most one file. Ask the module itself if it is imported
+    # already, and otherwise the import system.
     loaded = sys.modules.get(name)
     spec = None
     places: Iterable[object]
@@ -50,6 +60,7 @@ def _local_places(name: str) -> list[Path]:
     paths = [path for path in paths if not _is_installed(path) and path.exists()]
     if not paths:
         return []
+    # What is left is the user's own, unless only an import hook leads to it.
     search_path = {os.path.abspath(folder) for folder in sys.path}
     if any(str(path.parent) in search_path for path in paths):
         return paths
@@ -69,9 +80,9 @@ def _find(name: str) -> ModuleSpec | None:
 
 def _is_installed(path: Path) -> bool:
     """Return whether a path is in the standard library, an installed package or an editable install."""
-    folders, editable_roots = _environment()
+    standard_folders, editable_roots = _environment()
     in_packages = "site-packages" in path.parts or "dist-packages" in path.parts
-    return in_packages or str(path).startswith(folders) or str(path.parent) in editable_roots
+    return in_packages or str(path).startswith(standard_folders) or str(path.parent) in editable_roots
 
 
 @cache
@@ -84,6 +95,7 @@ def _environment() -> tuple[tuple[str, ...], set[str]]:
                 for line in file.read_text().splitlines():
                     roots.add(os.path.normpath(os.path.join(folder, line)))
     library = os.path.dirname(os.__file__)
+    # The standard library's compiled modules may lie under another prefix than its .py files.
     compiled_library = os.path.join(sys.base_exec_prefix, "lib", os.path.basename(library))
     return (library + os.sep, compiled_library + os.sep), roots
 
@@ -94,6 +106,7 @@ def _files(name: str, place: Path) -> Iterator[tuple[str, Path]]:
         yield name + "".join(place.suffixes), place
         return
     for parent, folders, names in os.walk(place):
+        # Skip the folders that cannot be imported, and virtual environments, which have a pyvenv.cfg.
         folders[:] = [f for f in folders if f.isidentifier() and not Path(parent, f, "pyvenv.cfg").exists()]
         for path in (Path(parent, each) for each in names if each.endswith(_MODULE_ENDINGS)):
             if path.is_file():

@@ -32,6 +32,7 @@ def gather(
     has_requirements = settings.dependencies not in (None, AUTO_CAPTURE) and not names_conda_file(settings)
     if settings.include_local_workdir:
         _add_working_directory(source, settings.custom_file_filter, home)
+        # The agent would install the folder's own requirements.txt, although the caller has not asked for that.
         if source.remove(REQUIREMENTS) and not has_requirements:
             notices.append(f"{REQUIREMENTS} was not uploaded. To have it installed, name it in dependencies.")
     for name, path in modules.items():
@@ -53,6 +54,7 @@ def origins(source: Source) -> dict[str, str]:
         if isinstance(path, Path) and name.endswith(".py"):
             top_name = name.partition("/")[0]
             depth = name.count("/")
+            # For "utils/text/clean.py" the depth is 2, and `parents[1]` is the folder utils.
             found[top_name] = str(path.parents[depth - 1] if depth else path)
     return found
 

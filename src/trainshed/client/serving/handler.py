@@ -44,7 +44,7 @@ class Code(NamedTuple):
 
 
 def read_code(connection: Connection, location: Location, *, under: str = "") -> Code:
-    """Return the scripts in an archive or a local folder, or in the folder `under` of either."""
+    """Return the scripts in an archive or a local folder, or only those `under` a folder of it, such as "code/"."""
     with ExitStack() as stack:
         stream: IO[bytes]
         if isinstance(location, S3Location):
@@ -65,7 +65,7 @@ def find_handler(scripts: Mapping[str, bytes], training_script: str, framework: 
     if DEFAULT_HANDLER in scripts:
         return DEFAULT_HANDLER
     if framework == "tensorflow":
-        return None  # There a model_fn builds an Estimator's graph.
+        return None  # In TensorFlow, a model_fn builds an Estimator's graph, and loads no model.
     candidates = [name for name, text in scripts.items() if _MODEL_FN.search(text)]
     if training_script in candidates:
         return training_script

@@ -15,6 +15,7 @@ from trainshed.diagnosis.text.lines import letters_of
 
 _OPENING_LINES = 30
 _MIN_LINE_LENGTH = 15
+_COMPARED_LENGTH = 200  # Lines are compared by this many of their first characters.
 # A run has started again when this many of the log's opening lines have come again.
 _REPEATS_THAT_SHOW_A_START = 2
 
@@ -31,8 +32,10 @@ def restarts(scan: LogScan, output: list[int], *, has_several_ranks: bool) -> li
     crashes = [clue for clue in scan.clues if _ended_a_script(clue)]
     for one, other in itertools.pairwise(crashes):
         is_same_script = (one.speaker, one.frames[0].file) == (other.speaker, other.frames[0].file)
-        is_known = any(one.at < start < other.at for start in starts)
-        if is_same_script and one.exception != other.exception and not other.earlier and not is_known:
+        has_known_start = any(one.at < start < other.at for start in starts)
+        # An exception has an `earlier` if it was raised while another was handled, so within one run.
+        is_separate_crash = one.exception != other.exception and not other.earlier
+        if is_same_script and is_separate_crash and not has_known_start:
             starts.append(one.at + 1)
     return sorted(starts)
 
@@ -40,9 +43,9 @@ def restarts(scan: LogScan, output: list[int], *, has_several_ranks: bool) -> li
 def _ended_a_script(clue: Clue) -> bool:
     """Return whether the clue is an error whose traceback starts at the top level of a script."""
     if not clue.frames or not clue.has_heading:
-        return False
+        return False  # It has no frames under a line "Traceback".
     if clue.is_copy or clue.handled or not clue.is_own_error:
-        return False
+        return False  # It repeats or follows from another error, or the program went on after it.
     top = clue.frames[0]
     # The workers that multiprocessing spawns start in "<string>".
     return top.function == "<module>" and top.file.endswith(".py")
@@ -75,4 +78,4 @@ def _repeated_openings(scan: LogScan, output: list[int]) -> list[int]:
 
 def _speaker_and_letters(scan: LogScan, index: int) -> tuple[str, str]:
     line = scan.lines[index]
-    return line.speaker, letters_of(line.text[:200])
+    return line.speaker, letters_of(line.text[:_COMPARED_LENGTH])

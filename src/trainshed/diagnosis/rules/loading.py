@@ -73,7 +73,7 @@ class Rule(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     kind: str = "model_code"  # The class of the cause, such as "gpu_oom". The default is a bug in the script.
     summary: str = ""
     fix: Sentences = ""
-    # What the log cannot show. A rule that has this only guesses, so its cause is never sure.
+    # A sentence on what the log cannot show. A rule that has one only guesses, so its cause is never sure.
     missing: str = ""
     # More patterns, which are searched for in the whole message only for their named groups.
     details: tuple[str, ...] = ()
@@ -115,7 +115,8 @@ def packaged_rules() -> tuple[Rule, ...]:
     rules: list[Rule] = []
     for name in _PACKAGED_FILES:
         rules += _rules_of(name)
-    # A line may hold a symptom and, after it, the cause.
+    # The rules for noise and causes move to the front, and otherwise the order stays. So a line that shows both a
+    # symptom and its cause is taken for the cause.
     return tuple(sorted(rules, key=lambda rule: rule.role not in ("noise", "cause")))
 
 

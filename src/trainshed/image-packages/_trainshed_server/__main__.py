@@ -20,8 +20,8 @@ def main() -> int:
             stream.reconfigure(line_buffering=True)
     settings = Settings()
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s", level=settings.log_level)
-    # An import makes many objects and no garbage. `freeze` keeps the collector from ever writing to them, so the
-    # forked workers go on sharing that memory.
+    # Importing the framework makes many objects and little garbage, so collecting meanwhile would waste time.
+    # `freeze` then keeps the collector from writing to those objects, so the forked workers go on sharing their memory.
     gc.disable()
     framework = import_framework(settings)
     gc.freeze()
@@ -43,7 +43,7 @@ def _listen(settings: Settings) -> socket.socket:
 
 
 def _bind_to_path(listener: socket.socket, path: str) -> None:
-    """Bind from within the socket's folder, since an address holds only about 100 bytes."""
+    """Bind from within the socket's folder, since a Unix socket's path may have only about 100 bytes."""
     folder, name = os.path.split(os.path.abspath(path))
     previous = os.getcwd()
     os.chdir(folder)

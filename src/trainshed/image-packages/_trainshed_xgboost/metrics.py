@@ -53,14 +53,15 @@ def error_sums(labels: Array, predictions: Array) -> Array:
 
 def error_metric(metric: str, sums: Array) -> float:
     """Return mae, mse, rmse or r2."""
-    count, absolute_errors, squared_errors, labels, squared_labels = map(float, sums)
+    count, absolute_errors, squared_errors, label_sum, squared_label_sum = map(float, sums)
     if metric == "mae":
         return absolute_errors / count
     if metric == "mse":
         return squared_errors / count
     if metric == "rmse":
         return float(numpy.sqrt(squared_errors / count))
-    variation = squared_labels - labels**2 / count
+    # What is left is r2. `variation` is the sum of the labels' squared distances from their mean.
+    variation = squared_label_sum - label_sum**2 / count
     if variation <= 0:
         return 0.0 if squared_errors else 1.0
     return 1 - squared_errors / variation
@@ -93,8 +94,9 @@ def class_metric(metric: str, counts: Array) -> float:
         by_class = right / numpy.maximum(predicted, 1)
     elif metric.startswith("recall"):
         by_class = right / numpy.maximum(actual, 1)
-    else:
+    else:  # One of the f1 metrics.
         by_class = 2 * right / numpy.maximum(actual + predicted, 1)
     if metric in BINARY_METRICS:
-        return float(by_class[1])
+        return float(by_class[1])  # The positive class.
+    # The macro average, over the classes that occur among the labels or the predictions.
     return float(by_class[actual + predicted > 0].mean())

@@ -23,12 +23,12 @@ def narrow(batch: Batch, split: SplitType, is_refused: Callable[[Batch], bool]) 
     offsets = array("Q", [0])  # Item N is the size in bytes of the first N records.
     offsets.extend(record_ends(io.BytesIO(batch.body), split, len(batch.body)))
     deadline = time.monotonic() + _PATIENCE_S
-    passing = 0  # The most records that the model is known to accept.
+    accepted = 0  # The most records that the model is known to accept.
     refused = batch.record_count  # The fewest that it is known to refuse.
-    while refused - passing > 1 and time.monotonic() < deadline:
-        count = (passing + refused) // 2
+    while refused - accepted > 1 and time.monotonic() < deadline:
+        count = (accepted + refused) // 2
         if is_refused(Batch(batch.body[: offsets[count]], batch.first, count)):
             refused = count
         else:
-            passing = count
-    return Batch(batch.body[offsets[passing] : offsets[refused]], batch.first + passing, refused - passing)
+            accepted = count
+    return Batch(batch.body[offsets[accepted] : offsets[refused]], batch.first + accepted, refused - accepted)

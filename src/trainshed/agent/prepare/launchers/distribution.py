@@ -1,4 +1,9 @@
-"""Chooses the launcher that a job's `sagemaker_*` hyperparameters ask for."""
+"""Chooses the launcher that a job's `sagemaker_*` hyperparameters ask for.
+
+A launcher, such as torchrun or mpirun, starts the script as several processes, which are called ranks. The SDK
+turns an estimator's `distribution` into those hyperparameters, and the training toolkit of AWS's images reads them.
+We do as the toolkit does. A job without an entry point runs a remote function, which is launched in the same ways.
+"""
 
 import json
 import os
@@ -49,13 +54,14 @@ def distribute(
             f"Name some of the job's groups: {', '.join(facts['instance_groups'])}.",
         )
     if not flags or plan.host not in facts["distribution_hosts"]:
-        return Launcher(argv=argv, shown=argv)
+        return Launcher(argv=argv, shown=argv)  # This host runs the command as it is.
     launcher = _launcher(flags[0], plan, guest_copy, argv, variables, facts)
     unused = [
         f"The distribution {_FLAGS[flag]} has no effect beside {_FLAGS[flags[0]]}." for flag in flags[1:]
     ]
-    rank = {RANKED_VARIABLE: "1"} if is_function else {}
-    return replace(launcher, notices=(*launcher.notices, *unused), variables=launcher.variables | rank)
+    # This tells a remote function's processes that each can read its rank from the variable RANK.
+    ranked = {RANKED_VARIABLE: "1"} if is_function else {}
+    return replace(launcher, notices=(*launcher.notices, *unused), variables=launcher.variables | ranked)
 
 
 def _launcher(
@@ -81,11 +87,10 @@ def _launcher(
         return tensorflow.parameter_server(plan, guest_copy, group, argv)
     if flag == "multi_worker_mirrored_strategy":
         return tensorflow.mirrored(plan, group, argv)
-    without_gpus = 1 if entry_point else (os.cpu_count() or 1)  # The toolkit's default, and @remote's.
-    # The number of ranks on each host: as asked for, or else one for each GPU.
-    per_host = _count(settings, "sagemaker_mpi_num_of_processes_per_host") or len(plan.gpus) or without_gpus
+    per_host = _ranks_per_host(plan, settings, is_function=not entry_point)
     argv = without_separator(argv)
     if flag == "torch_distributed":
+        # Code that has a setup.py is installed, and started with `python -m`.
         if entry_point and (argv[1] == "-m" or not entry_point.endswith(".py")):
             raise AttemptFailed(
                 f"As on AWS, torch_distributed needs a .py entry point in code with no setup.py: {entry_point}.",
@@ -95,7 +100,8 @@ def _launcher(
     if not entry_point:  # A remote function.
         return mpirun(plan, guest_copy, group, argv, per_host, for_torch=True)
     # What is left is `mpi` itself, or one of the two flags for which AWS starts PyTorch's ranks with mpirun.
-    custom = f"sagemaker_{'mpi' if flag == 'mpi' else 'distributed_dataparallel'}_custom_mpi_options"
+    is_plain_mpi = flag == "mpi"
+    options_prefix = "sagemaker_mpi" if is_plain_mpi else "sagemaker_distributed_dataparallel"
     # Without a sandbox, the paths in the SM_ variables are one host's own, and must not go to the others.
     has_sandbox = facts["model_dir"] == "/opt/ml/model"
     forwarded = [name for name in variables if name.startswith("SM_")] if has_sandbox else []
@@ -105,12 +111,22 @@ def _launcher(
         group,
         argv,
         per_host,
-        total=_count(settings, "sagemaker_mpi_num_processes") if flag == "mpi" else None,
-        options=("--tag-output", *_options(settings, custom)),
+        total=_count(settings, "sagemaker_mpi_num_processes") if is_plain_mpi else None,
+        options=("--tag-output", *_options(settings, f"{options_prefix}_custom_mpi_options")),
         forwarded=forwarded,
-        for_torch=flag != "mpi",
+        for_torch=not is_plain_mpi,
     )
-    return launcher if flag == "mpi" else replace(launcher, notices=(_NO_SMDDP,))
+    return launcher if is_plain_mpi else replace(launcher, notices=(_NO_SMDDP,))
+
+
+def _ranks_per_host(plan: HostPlan, settings: Mapping[str, Any], *, is_function: bool) -> int:
+    """Return the number of ranks on each host: as asked for, or else one for each GPU."""
+    if asked := _count(settings, "sagemaker_mpi_num_of_processes_per_host"):
+        return asked
+    if plan.gpus:
+        return len(plan.gpus)
+    # Without GPUs, the SDK's @remote starts a rank for each core, and the toolkit starts only one.
+    return (os.cpu_count() or 1) if is_function else 1
 
 
 def _count(settings: Mapping[str, Any], name: str) -> int | None:

@@ -17,7 +17,10 @@ MAX_SCRIPT_BYTES = 1 << 20  # Only so much of a script is searched, such as for 
 
 
 def locate_script(entry_point: str, source_dir: str | None) -> tuple[Path | S3Location, str]:
-    """Return the source folder, and the program's name in it. `entry_point` may also be relative to here."""
+    """Return the source folder, and the program's name in it.
+
+    `entry_point` is looked for in `source_dir`, and then from the current folder.
+    """
     if entry_point.lower().endswith(".ipynb"):
         raise TrainshedError(
             f"{entry_point} is a notebook, and a training job runs a script.",
@@ -35,7 +38,8 @@ def locate_script(entry_point: str, source_dir: str | None) -> tuple[Path | S3Lo
     folder = local_path(source_dir)
     if folder is None or not folder.is_dir():
         raise TrainshedError(f"The source folder {folder} is not a folder.", "Name the script's folder.")
-    for candidate in (Path(os.path.abspath(folder / entry_point)), path):
+    in_folder = Path(os.path.abspath(folder / entry_point))
+    for candidate in (in_folder, path):
         # Compare the paths as they are written, and then with the links among their folders followed.
         real = candidate.parent.resolve() / candidate.name
         for file, root in ((candidate, folder), (real, folder.resolve())):
@@ -87,6 +91,7 @@ def forgotten_neighbours(program: Path, dependencies: Sequence[Path] = ()) -> li
     for module in modules:
         patterns += [f"{module}.py", f"{module}/*.py"]
     sent = {program.name, *(path.name for path in dependencies)}
+    # A match of "utils/*.py" shows that the package "utils" lies beside the script.
     found = [pattern.partition("/")[0] for pattern in patterns if any(program.parent.glob(pattern))]
     missing = [name for name in found if name not in sent][:NAMES_SHOWN]
     if not missing:

@@ -1,9 +1,7 @@
 """Advises on a job's channels: one that is missing or misnamed, or one that lacks the file that was asked for.
 
-Here "channel" also means an input of a processing job.
-
 A channel is a named input that the job sees as a folder: `train` lies in /opt/ml/input/data/train, and the
-variable SM_CHANNEL_TRAIN holds that path.
+variable SM_CHANNEL_TRAIN holds that path. Here "channel" also means an input of a processing job.
 
 `sharpen.py` tries the first three functions on a failed job, and the other advisers use the rest. `Advice`
 holds the steps of a fix and words for the summary. None means that there is no advice for this failure.
@@ -89,14 +87,14 @@ def no_items_found(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
 
 
 def file_not_in_channel(diagnosis: Diagnosis, facts: JobFacts, channel: str, wanted: str) -> Advice | None:
-    """Return the advice for a file that a channel lacks. `wanted` is relative to the channel's folder."""
+    """Return the advice for a file that a channel lacks. `wanted` is relative to the channel's folder.
+
+    The first of these that applies is advised: to use a similar file that the channel has, to unpack its only
+    file, to go back to the data of the last job that succeeded, or to add the file.
+    """
     files = files_of(facts, channel)
     if meant := nearest_file(wanted, files):
-        subfolder = meant.removesuffix(wanted)
-        holds_all_files = f"{_subfolder_with_all_files(facts, channel)}/".startswith(subfolder)
-        if meant.endswith(f"/{wanted}") and holds_all_files:
-            return Advice([_point_at(facts, channel, subfolder)])
-        return Advice([replace_path(facts, wanted, meant)])
+        return Advice([_reach_similar_file(facts, channel, wanted, meant)])
     folder = channel_folders(facts)[channel]
     if len(files) == 1 and files[0].endswith(_ARCHIVE_SUFFIXES):
         archive = f"{folder}/{files[0]}"
@@ -104,6 +102,7 @@ def file_not_in_channel(diagnosis: Diagnosis, facts: JobFacts, channel: str, wan
         note = "A job is given an archive as it is, not unpacked."
         return Advice([insert_before(facts, diagnosis.frame, statement)], note=note)
     earlier = facts.last_success
+    # A job's `staged` has the names of the files that its channels held.
     if earlier and earlier.staged and wanted in earlier.staged.channels.get(channel, ()):
         earlier_uri = data_channels(earlier)[channel]
         if earlier_uri != data_channels(facts.job)[channel]:
@@ -163,7 +162,10 @@ def channel_folders(facts: JobFacts) -> dict[str, str]:
 
 
 def channel_of(facts: JobFacts, path: str) -> tuple[str, str] | None:
-    """Return the channel whose folder holds a path, and the rest of the path, or None."""
+    """Return the channel whose folder holds a path, and the rest of the path, or None.
+
+    For /opt/ml/input/data/train/raw/a.csv, that is ("train", "raw/a.csv").
+    """
     for channel, folder in channel_folders(facts).items():
         # Without a sandbox, /opt/ml lies in another folder, so the path may begin differently.
         _, is_inside, rest = f"{path}/".partition(f"{folder.removeprefix('/opt')}/")
@@ -184,6 +186,19 @@ def nearest_file(wanted: str, files: Sequence[str]) -> str | None:
     same_numbers = [file for file in files if re.findall(r"\d+", file) == re.findall(r"\d+", wanted)]
     found = same_name[0] if same_name else closest(wanted, same_numbers, FILE_SIMILARITY)
     return None if found == wanted else found
+
+
+def _reach_similar_file(facts: JobFacts, channel: str, wanted: str, meant: str) -> Step | None:
+    """Return the step after which a script that opens `wanted` gets the channel's file `meant`.
+
+    Say that `wanted` is a.csv and `meant` is raw/a.csv. If all of the channel's files are under raw/, the channel
+    is pointed at that subfolder. Otherwise the path in the script is changed.
+    """
+    if meant.endswith(f"/{wanted}"):
+        subfolder = meant.removesuffix(wanted)
+        if f"{_subfolder_with_all_files(facts, channel)}/".startswith(subfolder):
+            return _point_at(facts, channel, subfolder)
+    return replace_path(facts, wanted, meant)
 
 
 def _subfolder_with_all_files(facts: JobFacts, channel: str) -> str:

@@ -60,5 +60,6 @@ def _to_response(result: Any) -> Response:
         )
     # `result` is now a `_worker.Response` or one of Flask's own. Its `response` has the parts of the body.
     parts = map(as_bytes, result.response)
-    body = b"".join(parts) if isinstance(result.response, (list, tuple)) else parts
+    is_streamed = not isinstance(result.response, (list, tuple))
+    body = parts if is_streamed else b"".join(parts)
     return Response(body, result.content_type, result.status_code, dict(result.headers))

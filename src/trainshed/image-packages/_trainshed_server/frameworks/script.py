@@ -36,7 +36,8 @@ _STEPS = ("input_fn", "predict_fn", "output_fn")
 def import_script(settings: Settings, model_dir: str, *, is_required: bool) -> ModuleType | None:
     """Import the script that SAGEMAKER_PROGRAM names, or else inference.py.
 
-    If there is none, this returns None, or raises FileNotFoundError if one `is_required`.
+    `model_dir` is the folder of the model that is being loaded, and its code is looked for first.
+    If there is no script, this returns None, or raises FileNotFoundError with `is_required`.
     """
     candidates = (
         os.path.join(model_dir, "code"),
@@ -57,6 +58,7 @@ def import_script(settings: Settings, model_dir: str, *, is_required: bool) -> M
     name = program[: -len(".py")] if program.endswith(".py") else program
     name = name.replace("/", ".")
     if importlib.util.find_spec(name.partition(".")[0]):
+        # The script that the SDK's ModelBuilder writes would copy libraries into this machine's /lib.
         redirect_copy_to_lib(model_dir)
         return importlib.import_module(name)
     if is_required:
@@ -71,7 +73,8 @@ def import_script(settings: Settings, model_dir: str, *, is_required: bool) -> M
 class Hooks:
     """The script's hooks, and the image's default for each that it lacks.
 
-    With a `context`, a hook of the script that has one parameter more than usual is given it.
+    `context` is an object that describes the server, which some images offer to hooks. A hook of the script asks
+    for it with one extra parameter, as in `model_fn(model_dir, context)`.
     """
 
     def __init__(
