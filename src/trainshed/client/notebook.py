@@ -1,8 +1,8 @@
 """Keeps a Jupyter kernel connected over a restart, so that the next cell does not start a job on AWS.
 
-`trainshed.connect()` calls `remember`, which saves the shim's settings in a private file, the kernel's note. At
-each start, IPython runs STARTUP_FILE, which calls `reconnect` to read the note. Since every IPython process in
-this environment loads this module, it imports little.
+`trainshed.connect()` calls `remember`, which saves the variables that point the SDKs at the service. They go in
+a private file, the kernel's note. At each start, IPython runs STARTUP_FILE, which calls `reconnect` to read the
+note. Since every IPython process in this environment loads this module, it imports little.
 """
 
 from __future__ import annotations
@@ -26,6 +26,7 @@ class DisplayedAddress(str):
     __slots__ = ()
 
     def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
+        """Write the sentence. IPython calls this to display a cell's value."""
         printer.text(
             f"Connected to trainshed at {self}. SageMaker jobs run there, and not on AWS, until"
             " trainshed.disconnect()."
@@ -84,7 +85,7 @@ def _kernel() -> Any:
 
 
 def _note_of(kernel: Any) -> Path:
-    """Return the kernel's private file of settings. It is named by what Jupyter keeps over a restart."""
+    """Return the note's path. It depends on the kernel's connection file and key, which a restart keeps."""
     identity = hashlib.sha256(os.fsencode(kernel.abs_connection_file) + kernel.session.key).hexdigest()
     return Path(kernel.profile_dir.security_dir, f"trainshed-{identity[:16]}.json")
 

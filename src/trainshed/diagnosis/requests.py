@@ -1,6 +1,7 @@
 """Finds a failed request's part of a server's log, and says why the request failed.
 
 That part is called the request's report: a heading from our model server, and a traceback or a stack.
+`service/commands/endpoint_problems.py` finds it with `request_report`, and explains it with `diagnose_request`.
 """
 
 import re
@@ -43,6 +44,7 @@ def request_report(
 
     `status` is the server's, and 0 if it gave none.
     """
+    # Such as `A request failed (Content-Type: text/csv, Accept: text/csv, 52 bytes).`
     heading = f"{_REQUEST_FAILED}Content-Type: {content_type or 'none'},"
     starts = [
         index
@@ -91,6 +93,7 @@ def without_server_frames(lines: Sequence[str]) -> list[str]:
 
 def _follows_chain(lines: Sequence[str], index: int) -> bool:
     """Return whether the traceback at `index` is chained to the one above it."""
+    # Python prints a line such as "During handling of the above exception...", and then a blank line.
     return any(line.startswith(CHAIN_LINKS) for line in lines[max(index - 2, 0) : index])
 
 
@@ -101,13 +104,15 @@ def _report_from(log: LogLines, start: int) -> LogLines:
     while end < len(lines):
         line = lines[end]
         is_heading = line.startswith((_TRACEBACK, *CHAIN_LINKS)) or _STACK_HEADING.match(line)
-        if is_heading or not line or line.startswith(" "):
+        is_frame_or_blank = not line or line.startswith(" ")
+        if is_heading or is_frame_or_blank:
             end += 1
         elif chained_at := _next_chain(lines, end):
             end = chained_at
         else:
-            is_exception = any(each.startswith(_TRACEBACK) for each in lines[start:end])
-            if is_exception:
+            # After a traceback, this line is the exception. After a bare stack, it is other output.
+            follows_traceback = any(each.startswith(_TRACEBACK) for each in lines[start:end])
+            if follows_traceback:
                 end = _last_line_of_exception(lines, end) + 1
             break
     start = max(start, end - _MAX_REPORT_LINES)

@@ -53,9 +53,9 @@ class ServerHost:
             ContainerServer(context, transfer, container, number)
             for number, container in enumerate(plan.server.containers, 1)
         ]
-        self._exits: dict[ContainerServer, ExitStatus] = {}
-        self._was_ready = False
-        self._stopped = threading.Event()
+        self._exits: dict[ContainerServer, ExitStatus] = {}  # The servers that have ended, in that order.
+        self._was_ready = False  # Whether all servers have answered /ping.
+        self._stopped = threading.Event()  # The main thread sets this to make the second thread return.
         self._thread = threading.Thread(target=self._use_servers, daemon=True)
         # The second thread leaves its result here, and wakes the main thread through the pipe.
         self._outcome: Ending | Exception | None = None
@@ -63,7 +63,7 @@ class ServerHost:
 
     def run(self) -> Ending | AgentOrder:
         """Return the host's ending, or the order that ended it."""
-        oom_kills = count_oom_kills()
+        oom_kills_before = count_oom_kills()
         meter = UsageMeter(self._processes, self._plan.gpus)
         try:
             for server in self._servers:
@@ -75,16 +75,16 @@ class ServerHost:
                     dump_stacks(self._processes(), self._reporter, self._drain)
                 self._wait(timeout_s=1)
             self._stopped.set()
-            return self._conclude(oom_kills)
+            return self._conclude(oom_kills_before)
         finally:
             self._stopped.set()
-            self._reporter.ring_gap_s = 0
+            self._reporter.ring_gap_s = 0  # The service is to hear of the last events at once.
             totals = self._close_servers()
             self._reporter.emit(meter.finish(totals))
             if self._feeder:
                 if self._thread.is_alive():
                     self._thread.join()
-                self._feeder.publish_listing()
+                self._feeder.publish_listing()  # Tells the service which outputs this host has written.
 
     def _use_servers(self) -> None:
         """Do the second thread's work: wait until the servers are ready, and then feed or watch them."""
@@ -135,7 +135,7 @@ class ServerHost:
         )
 
     def _terminate(self) -> None:
-        """Send SIGTERM, and give the servers some time to finish their requests."""
+        """Send SIGTERM, and give the servers some time to finish their requests. The order VANISH cuts that short."""
         deadline = time.monotonic() + min(self._plan.config.stop_grace_s, _MAX_GRACE_S)
         for server in self._servers:
             server.isolation.signal_command(signal.SIGTERM)
@@ -151,7 +151,7 @@ class ServerHost:
         wake_at = min(now + timeout_s, self._reporter.ring_due_at)
         sources = [self._orders.fileno(), self._thread_ended]
         for server in self._servers:
-            # A pipe is left alone for a moment after a read, so that small writes are passed on together.
+            # A server's output pipe rests, unread, for a moment after a read, so that small writes are gathered.
             if server.pipe.rests_until > now:
                 wake_at = min(wake_at, server.pipe.rests_until)
             else:

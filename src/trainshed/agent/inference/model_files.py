@@ -48,6 +48,7 @@ class ModelFiles:
         if isinstance(source, LocalLocation) and os.path.isdir(source.path):
             copy_folder(Path(source.path), folder, home=self._workspace.home)
         elif not data.is_archive:
+            # Uncompressed data is listed and fetched in the same way as a training job's channel.
             selector = Selector(self._transfer, self._reporter, self._workspace)
             selection = selector.select(Channel(name="model", source=source), folder_only=True)
             names = local_names(selection.prefix, [stored.name for stored in selection.objects])
@@ -57,6 +58,7 @@ class ModelFiles:
         else:
             archive = self._workspace.scratch / f"model-{os.urandom(4).hex()}.tar.gz"
             try:
+                # The archive is only read, so it may be a hard link to the stored object.
                 self._transfer.fetch(self._find(source), archive, may_share=True)
                 unpack(archive, folder, self._workspace, str(source), what="The model")
             finally:

@@ -1,13 +1,19 @@
 """Puts each of a job's input channels in place, with as little copying as it can.
 
-- A file system is mounted as it is.
+`staging.py` calls `Channels.stage_all`, which returns the mounts for the sandbox to make. There are two kinds. A bind
+shows a folder at another path. An overlay does too, but sends the job's writes elsewhere, so the originals never
+change. Either kind hides whatever the job's own folder has at that path.
+
+- A channel with a FileSystemDataSource gets a bind.
 - A channel in Pipe mode gets FIFOs (pipe_mode.py).
 - S3 objects are gathered in a folder, as hard links to the store's own files where that is possible. A local
-  folder is used as it is, unless it is cheap to copy. The job then sees that folder through an overlay mount,
-  which sends its writes elsewhere, so the originals never change. FastFile mode is read-only, and needs no
-  overlay.
+  folder is used as it is, unless it is cheap to copy. The job then sees that folder through an overlay. FastFile
+  mode is read-only, so it usually needs only a bind.
 - Where nothing can be mounted, or a mount would hide something, the files are copied into the job's own
   folder.
+
+A user can edit a file that was not copied while the job reads it. Such files are watched, and
+`Channels.describe_changes` names those that have changed.
 """
 
 import os
@@ -52,21 +58,22 @@ class StagedChannel(NamedTuple):
 
     mounts: list[Mount]
     names: tuple[str, ...]  # The first few files.
-    shared_bytes: int  # What the job sees and its own folder does not hold.
+    shared_bytes: (
+        int  # The files' size. It is 0 for a file system, a pipe, or a copy in the job's own folder.
+    )
     folder: FolderState | None = None  # Of a local folder, as it was when the job started.
     version: str = ""  # Differs when the data does.
 
     @property
     def is_empty(self) -> bool:
         """Whether it is known to have files, none of which has any content."""
-        # Only an input behind a mount has its size in `shared_bytes`. A writable bind is not such a mount:
-        # it shows a file system or the job's own copy.
+        # A writable bind shows a file system or the job's own copy, and neither is measured.
         size_is_known = any(isinstance(mount, Overlay) or not mount.writable for mount in self.mounts)
         return size_is_known and bool(self.names) and self.shared_bytes == 0
 
 
 class Channels:
-    """Stages a host's inputs. `overlays` says whether its isolation can mount any."""
+    """Stages a host's inputs. `overlays` says whether the job can be given overlay mounts."""
 
     def __init__(
         self, plan: HostPlan, workspace: Workspace, transfer: Transfer, reporter: Reporter, *, overlays: bool
@@ -77,24 +84,26 @@ class Channels:
         self._reporter = reporter
         self._overlays = overlays
         self._selector = Selector(transfer, reporter, workspace)
-        self._shared_files: dict[str, SharedFiles] = defaultdict(SharedFiles)  # By channel.
+        # The watched files of each channel, as they were when it was staged.
+        self._shared_files: dict[str, SharedFiles] = defaultdict(SharedFiles)
 
     def stage_all(self) -> dict[str, StagedChannel]:
         """Stage every input, and return each by its channel's name."""
         staged: dict[str, StagedChannel] = {}
         mounted: list[str] = []
         for number, planned in enumerate(sorted(self._plan.inputs, key=_staging_order)):
-            result = self._stage_or_fail(planned, self._workspace.layers / str(number))
+            result = self._stage_or_fail(planned, layers=self._workspace.layers / str(number))
             if result.mounts:
                 mounted.append(planned.path)
             elif any(is_within(planned.path, outer) for outer in mounted):
-                # The mount of the input around it would hide it.
+                # It was copied, and the mount of the input around it would hide the copy. So bind that on top.
                 own_folder = Bind(self._workspace.host_path(planned.path), Path(planned.path), writable=True)
                 result = result._replace(mounts=[own_folder])
             staged[planned.channel.name] = result
         return {each.channel.name: staged[each.channel.name] for each in self._plan.inputs}
 
     def _stage_or_fail(self, planned: Input, layers: Path) -> StagedChannel:
+        """Do as `_stage` does, and turn its errors into the attempt's failure, in SageMaker's words."""
         channel = planned.channel
         try:
             return self._stage(planned, layers)
@@ -110,12 +119,13 @@ class Channels:
 
     def describe_changes(self) -> str:
         """Return a message that names the input files that were altered under the job, or an empty text."""
-        own_folders = [str(self._workspace.home.resolve())]
+        # The service and the job's checkpoints write to these folders, which an input may contain.
+        ignored_folders = [str(self._workspace.home.resolve())]
         if self._plan.checkpoints:
             saved = _name_for_user(self._plan.checkpoints.location)
-            own_folders += [saved, os.path.realpath(saved)]
+            ignored_folders += [saved, os.path.realpath(saved)]
         for channel, files in self._shared_files.items():
-            if changed := files.describe_changes(own_folders):
+            if changed := files.describe_changes(ignored_folders):
                 return (
                     f"The channel {channel} changed while the job read it: {changed}. The job may have worked"
                     " on two versions of its data. What it saved is kept. Run it again and leave the files"
@@ -135,17 +145,18 @@ class Channels:
             if not source.is_dir():
                 raise TrainshedError(f"{channel.file_system} has no folder {source}.", "Check DirectoryPath.")
             return StagedChannel(
-                [Bind(source, Path(planned.path), channel.writable)], names=(), shared_bytes=0
+                [Bind(source, Path(planned.path), writable=channel.writable)], names=(), shared_bytes=0
             )
         # A whole local folder can be mounted or copied as it is. Anything else is taken object by object.
         is_split_among_hosts = channel.sharded and len(self._plan.hosts) > 1
         if source is None or not source.is_dir() or channel.manifest or is_split_among_hosts:
             return self._stage_objects(planned, layers, folder)
         check_local_source(source)
-        # It has a file or folder at the very path where another input belongs.
+        # The source clashes if it has a file or folder at the very path where another input belongs.
         clashes = any(os.path.lexists(source / inner) for inner in self._inner_inputs(planned))
         if self._can_mount(planned) and not clashes and not self._plan.config.copy_local_channels:
             return self._stage_folder(planned, source.resolve(), layers)
+        # With `whole`, a broken link is an error. Code may have such links, which are left out.
         copy_folder(source, folder, home=self._workspace.home, whole=not planned.is_code)
         state = read_folder_state(source)
         return StagedChannel(
@@ -170,12 +181,12 @@ class Channels:
     def _stage_objects(self, planned: Input, layers: Path, folder: Path) -> StagedChannel:
         """Stage an input that is a list of objects: behind a mount where possible, and else copied into `folder`."""
         channel = planned.channel
+        # With `folder_only`, the prefix `train` selects train/a.csv, but not train2/a.csv.
         folder_only = channel.mode is InputMode.FAST_FILE or planned.is_code
         selection = self._selector.select(channel, folder_only=folder_only)
-        listed = list(dict.fromkeys(selection.objects))
-        placed = list(
-            zip(listed, local_names(selection.prefix, [stored.name for stored in listed]), strict=True)
-        )
+        listed = list(dict.fromkeys(selection.objects))  # A manifest may name an object twice.
+        names_in_channel = local_names(selection.prefix, [stored.name for stored in listed])
+        placed = list(zip(listed, names_in_channel, strict=True))
         if channel.sharded:
             files = [(stored, name) for stored, name in placed if not stored.name.endswith("/")]
             placed = _share(planned, files)
@@ -186,42 +197,56 @@ class Channels:
         if clashes or not self._can_mount(planned):
             self._transfer.fetch_into(folder, objects, names, may_share=False)
             return StagedChannel(mounts=[], names=first_names, shared_bytes=0, version=selection.digest())
-        mount = _mount(planned, (self._gather(channel, objects, names, layers / "objects"),), layers)
+        gathered = self._gather(channel, objects, names, new_folder=layers / "objects")
         return StagedChannel(
-            [mount], first_names, sum(stored.size for stored in objects), version=selection.digest()
+            mounts=[_mount(planned, (gathered,), layers)],
+            names=first_names,
+            shared_bytes=sum(stored.size for stored in objects),
+            version=selection.digest(),
         )
 
     def _gather(
-        self, channel: Channel, objects: Sequence[ListedFile], names: Sequence[str], spare: Path
+        self, channel: Channel, objects: Sequence[ListedFile], names: Sequence[str], new_folder: Path
     ) -> Path:
-        """Return a folder that has the objects under these names: the user's own, or else `spare`."""
-        spare.mkdir(parents=True)
+        """Return a folder that has the objects under these names, in the first way that applies.
+
+        1. If some are files that the user could edit, and copying is cheap or asked for, copy all into `new_folder`.
+        2. If the user has a folder with just these files, return that.
+        3. Fill `new_folder`, with hard links where possible.
+        """
+        new_folder.mkdir(parents=True)
         editable = [
             (stored, name) for stored, name in zip(objects, names, strict=True) if _is_editable(stored)
         ]
-        paths = [stored.handle for stored, _ in editable]
+        paths = [stored.handle for stored, _ in editable]  # A `handle` is a path on the disk.
         size_bytes = sum(each.size for each in objects)
-        if editable and (self._plan.config.copy_local_channels or is_cheap_to_copy(paths, size_bytes, spare)):
-            self._transfer.fetch_into(spare, objects, names, may_share=False)
+        must_copy = self._plan.config.copy_local_channels
+        if editable and (must_copy or is_cheap_to_copy(paths, size_bytes, new_folder)):
+            self._transfer.fetch_into(new_folder, objects, names, may_share=False)
             for stored, name in editable:
-                copy_mode_and_times(stored.handle, spare / name)
-            return spare
+                copy_mode_and_times(stored.handle, new_folder / name)
+            return new_folder
         folder = folder_holding(objects, names)
         if folder is None:
-            folder = spare
-            self._transfer.fetch_into(spare, objects, names, may_share=True)
+            folder = new_folder
+            self._transfer.fetch_into(new_folder, objects, names, may_share=True)
         for stored, name in editable:
             self._watch(channel, stored, f"{folder}/{name}")
         return folder
 
     def _stage_pipe(self, planned: Input, layers: Path) -> StagedChannel:
-        """Fetch what this host will read, and start to feed it into the channel's FIFOs."""
+        """Fetch what this host will read, and start to feed it into the channel's FIFOs.
+
+        There is one FIFO for each epoch, which is one pass over the data. It carries the objects one after another.
+        With an augmented manifest, it carries the fields of each line instead.
+        """
         channel = planned.channel
         selection = self._selector.select(channel, folder_only=False)
         objects = selection.objects
-        lines = selection.lines  # Of an augmented manifest. A field is bytes, or an index into `objects`.
+        # The lines of an augmented manifest, if any. Each field of a line is bytes, or an index into `objects`.
+        lines = selection.lines
 
-        def fields(epoch: int | None) -> Iterator[ListedFile | bytes]:
+        def contents(epoch: int | None) -> Iterator[ListedFile | bytes]:
             """Yield what this host reads in an epoch, or with None, what all hosts read."""
             if lines:
                 numbers: Sequence[int] = range(len(lines))
@@ -238,8 +263,9 @@ class Channels:
 
         # A shard is the same in each epoch, so only its objects are needed. A shuffled one may need any object.
         has_one_shard = channel.sharded and channel.shuffle_seed is None
-        ever_read = fields(epoch=0) if has_one_shard else fields(epoch=None)
-        needed = {field for field in ever_read if isinstance(field, ListedFile)}
+        ever_read = contents(epoch=0) if has_one_shard else contents(epoch=None)
+        needed = {each for each in ever_read if isinstance(each, ListedFile)}
+        # A local file is read where it is. The others are fetched into `layers`, with numbers for names.
         paths = {each: each.handle for each in needed if isinstance(each.location, LocalLocation)}
         fetched = [(each, f"{layers}/{number}") for number, each in enumerate(needed - paths.keys())]
         layers.mkdir(parents=True)
@@ -249,8 +275,9 @@ class Channels:
             self._watch(channel, stored, paths[stored])
 
         def pieces(epoch: int) -> Iterator[Piece]:
-            for field in fields(epoch):
-                yield field if isinstance(field, bytes) else (paths[field], str(field.location))
+            """Yield the epoch's contents as `Pipe` takes them: bytes, or a file's path and its location."""
+            for each in contents(epoch):
+                yield each if isinstance(each, bytes) else (paths[each], str(each.location))
 
         Pipe(channel, self._workspace.host_path(planned.path), pieces, self._reporter).start()
         return StagedChannel(mounts=[], names=(), shared_bytes=0, version=selection.digest())
@@ -265,18 +292,15 @@ class Channels:
         state = read_folder_state(source, files.add)
         layers.mkdir(parents=True)
         if not state.links and is_cheap_to_copy(files.paths, state.size_bytes, layers):
-            # What cannot be copied is mounted, so that only a script that reads it meets the error.
+            # If a file cannot be copied, mount the originals, so that only a script that reads it meets the error.
             with suppress(OSError):
                 copy_folder(source, layers / "copy", home=self._workspace.home)
                 mounts = [_mount(planned, (layers / "copy",), layers)]
                 return StagedChannel(mounts, tuple(state.first_files), state.size_bytes, state, state.digest)
         # The job reads the originals, so watch the files in the outside folders that links lead to as well.
         for linked in {os.path.realpath(source / name) for name in state.links}:
-            if (
-                os.path.isdir(linked)
-                and not is_within(linked, str(source))
-                and not is_within(str(source), linked)
-            ):
+            overlaps_source = is_within(linked, str(source)) or is_within(str(source), linked)
+            if os.path.isdir(linked) and not overlaps_source:
                 read_folder_state(Path(linked), files.add)
         self._shared_files[planned.channel.name] = files
         mounts = _mount_with_links(planned, source, state.links, layers)
@@ -302,24 +326,25 @@ def _mount_with_links(planned: Input, source: Path, links: Sequence[str], layers
     A link that leads out of the folder would break at the folder's path in the job. So a layer on top
     replaces it with a link to its real target, which is mounted too if the sandbox would hide it.
     """
-    mended = layers / "links"
+    link_layer = layers / "links"
     shown = set()  # The links' targets that need a mount.
     for name in links:
         target = os.readlink(source / name)
         real = os.path.realpath(source / name)
         leads_out = os.path.isabs(target) or os.path.normpath(f"{name}/../{target}").startswith("..")
         if leads_out and os.path.exists(real):
-            (mended / name).parent.mkdir(parents=True, exist_ok=True)
-            (mended / name).symlink_to(real)
+            (link_layer / name).parent.mkdir(parents=True, exist_ok=True)
+            (link_layer / name).symlink_to(real)
             if hidden := path_to_show(real):
                 shown.add(hidden)
-    lowers = (mended, source) if mended.exists() else (source,)
+    lowers = (link_layer, source) if link_layer.exists() else (source,)
     return [_mount(planned, lowers, layers), *(Bind(path, path) for path in shown)]
 
 
 def _is_editable(stored: ListedFile) -> bool:
     """Return whether it is a user's own file. An object in our store never changes."""
-    is_users = isinstance(stored.location, LocalLocation) or stored.link == "folder"
+    bucket_is_users_folder = stored.link == "folder"
+    is_users = isinstance(stored.location, LocalLocation) or bucket_is_users_folder
     return is_users and not stored.name.endswith("/")
 
 
@@ -334,6 +359,7 @@ def first_files(folder: Path) -> tuple[str, ...]:
 
 
 def _first_shown(names: Iterable[str]) -> tuple[str, ...]:
+    """Return the first few names, with an escape for each byte that is not UTF-8."""
     return tuple(name.encode(errors="backslashreplace").decode() for name in islice(names, MAX_STAGED_NAMES))
 
 

@@ -1,4 +1,7 @@
-"""What preparing a host starts from, and what it ends with."""
+"""What preparing a host starts from, and what it ends with.
+
+`agent/host.py` makes the `HostContext`. From that, `native.py` or `containerised.py` makes a `Launch`.
+"""
 
 from typing import NamedTuple
 
@@ -26,9 +29,9 @@ class HostContext(NamedTuple):
 class Launch(NamedTuple):
     """A host that is ready: its command, and the isolation to start it in."""
 
-    program: Program
-    command: Command
-    isolation: Isolation
+    program: Program  # What is to run, with what must be installed and mounted for it.
+    command: Command  # The process to start for that, with all of its variables.
+    isolation: Isolation  # What holds the host's processes: a sandbox, a plain process tree or a container.
     fork_server: ForkServer | None = None  # For a warm start: the process that has the imports loaded.
 
     def start(self, output: int) -> str:

@@ -95,12 +95,13 @@ def _job_options(connection: Connection, name: str, python: str | None) -> dict[
     """Return the options for the steps' jobs.
 
     Without `python`, the jobs keep the last execution's interpreter, since another one would miss the step cache.
+    The option `own_python` makes a job run in the interpreter whatever its image.
     """
     pipeline = _find_pipeline(connection, name)
-    if not python and pipeline and pipeline["interpreter"] and os.path.exists(pipeline["interpreter"]):
-        return build_options(
-            connection, interpreter=pipeline["interpreter"], own_python=pipeline["own_python"]
-        )
+    if pipeline and not python:
+        last_interpreter = pipeline["interpreter"]
+        if last_interpreter and os.path.exists(last_interpreter):
+            return build_options(connection, interpreter=last_interpreter, own_python=pipeline["own_python"])
     return build_options(connection, interpreter=chosen_interpreter(python), own_python=bool(python))
 
 

@@ -19,13 +19,17 @@ def without_kind(text: str) -> str:
 
 
 def execution_meant(text: str) -> ExecutionDetails | None:
-    """Return the execution that the text names, or None. A bare name that a job has too means that job."""
+    """Return the execution that the text names, or None if it names a job or nothing.
+
+    This is for `trainshed why` and `trainshed rerun`, which take either. A text with no prefix, such as `last`, is
+    tried as a job's name first.
+    """
     connection = Connection.open()
     if _KIND_PREFIX.match(text):
         return find_execution(connection, without_kind(text))
     with suppress(ServiceError):
         find_job(connection, text)
-        return None
+        return None  # A job has this name.
     with suppress(ServiceError):
         return find_execution(connection, text)
     return None

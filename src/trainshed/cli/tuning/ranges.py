@@ -28,7 +28,7 @@ def parse_ranges(texts: Sequence[str], *, grid: bool) -> dict[str, list[dict[str
         fields: dict[str, Any]
         span = _SPAN.fullmatch(given)
         if span:
-            kind, fields = _span_range(span[1], span[2], span[3], grid=grid)
+            kind, fields = _span_range(low=span[1], high=span[2], scaling=span[3], grid=grid)
         elif "," in given or given.startswith("["):
             kind = "Categorical"
             fields = {"Values": [json.dumps(value) for value in _listed(text, given)]}
@@ -48,10 +48,14 @@ def _span_range(low: str, high: str, scaling: str | None, *, grid: bool) -> tupl
 
 
 def _listed(text: str, given: str) -> list[Any]:
-    """Return the values of `a,b,c` or `[a,b,c]`. A comma inside a JSON value, as in "a,b", is part of it."""
+    """Return the values of `a,b,c` or `[a,b,c]`. A comma inside a JSON value, as in "a,b", is part of it.
+
+    `given` is what follows `NAME=`, and `text` is the whole argument, which an error quotes.
+    """
     if given.startswith("("):
         raise _not_a_range(text, "Parentheses could mean two ends or a list.")
     pieces = _split_at_commas(given)
+    # The brackets of `[1,2]` enclose the whole list. Those of `[1,2],[3,4]` belong to its two values.
     if len(pieces) == 1 and given.startswith("[") and given.endswith("]"):
         pieces = _split_at_commas(given[1:-1])
     if _NUMBER_WITH_COMMA.search(given):
@@ -84,10 +88,10 @@ def _split_at_commas(given: str) -> list[str]:
 
 
 def _problem_with_value(piece: str) -> str:
-    """Return why a piece that is no JSON looks like a mistake, and not like a word."""
+    """Return why a piece that is no JSON looks like a mistake, or "" if it looks like a word."""
     if not piece:
         return "It has an empty value."
-    if re.fullmatch(r"\d+;\s*\d+", piece):
+    if re.fullmatch(r"\d+;\s*\d+", piece):  # The middle piece of `0,1;0,2`.
         return "It has decimal commas: write 0.1,0.2."
     if re.search(r"\d\s*\.\.", piece):
         return "It mixes commas with LOW..HIGH."

@@ -40,7 +40,8 @@ _OUTPUT_SETTINGS = {"model_dir": "model", "sagemaker_s3_output": ""}
 class CopiedJob:
     """A job of AWS, as a `request` for this service.
 
-    All that it names is in our default bucket, since a bucket with the original name might be linked to AWS.
+    All that it names is in our default bucket. A bucket of ours with the original name might be linked, that is,
+    stand for the real bucket on AWS.
     """
 
     def __init__(
@@ -79,7 +80,7 @@ class CopiedJob:
             raise TrainshedError(
                 f"AWS no longer has anything at {prefix}.", "Stand in for it with --channel or --source-dir."
             )
-        start = self._here(S3Location(prefix.bucket)).key  # What our keys have before AWS's.
+        start = self._here(S3Location(prefix.bucket)).key  # "aws/BUCKET/", which our keys have before AWS's.
         copies = {each.key.removeprefix(start): each for each in list_objects(ours, self._here(prefix))}
         needed = [each for each in theirs if not _is_current(copies.get(each.key), each)]
         for key in copies.keys() - {each.key for each in theirs}:
@@ -156,7 +157,7 @@ class CopiedJob:
 
     def _plan_copy(self, uri: str, what: str) -> str:
         """Note that a prefix is to be copied, and return the URI of the copy."""
-        location = request_location(uri, what, owner=False)
+        location = request_location(uri, what, owner=False)  # This refuses a file:// URI.
         assert isinstance(location, S3Location)
         self._wanted.append(location)
         return str(self._here(location))
@@ -168,8 +169,9 @@ class CopiedJob:
 
 def _as_request(description: dict[str, Any]) -> dict[str, Any]:
     """Return the request that Describe echoes, without the values that Create would refuse."""
-    members = SAGEMAKER.shapes["@CreateTrainingJob"].members
-    request = copy.deepcopy({name: value for name, value in description.items() if name in members})
+    create_fields = SAGEMAKER.shapes["@CreateTrainingJob"].members
+    request = copy.deepcopy({name: value for name, value in description.items() if name in create_fields})
+    # Describe adds empty values, and fields named Selected..., which say what AWS chose.
     request["ResourceConfig"] = {
         name: value
         for name, value in request["ResourceConfig"].items()
@@ -181,4 +183,5 @@ def _as_request(description: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_current(ours: RemoteObject | None, theirs: RemoteObject) -> bool:
+    """Return whether we have a copy of the same size that was made after the object last changed on AWS."""
     return bool(ours and ours.size_bytes == theirs.size_bytes and ours.modified_at > theirs.modified_at)

@@ -1,7 +1,7 @@
 """Turns the ending of a remote call's job into a value or an exception.
 
-`guest/function.py` stores an outcome among the job's output, in a signed envelope that holds a header and a
-pickle. The header says what happened:
+A remote call runs one of the user's Python functions as a training job. In that job, `guest/function.py` stores an
+outcome among the output, in a signed envelope that holds a header and a pickle. The header says what happened:
 
 - If it is empty, the function returned, and the pickle is its value.
 - If it has a `problem`, which is a key of `_PROBLEMS`, the call or its result could not be passed on.
@@ -35,7 +35,8 @@ from trainshed.system.archives import read_members
 Outcome = tuple[dict[str, Any], io.BytesIO]  # The header, and the pickle.
 # Hyperparameters of the job, which `call.py` sets.
 PYTHON_PARAMETER = "sagemaker_function_python"
-KEY_PARAMETER = "sagemaker_function_key_of"  # The job that the key was derived for, which a rerun keeps.
+# The job name to give `job_key`. A rerun has a new name, but its call is still signed with the first job's key.
+KEY_PARAMETER = "sagemaker_function_key_of"
 TORCHRUN_PARAMETER = "sagemaker_torch_distributed_enabled"
 MPIRUN_PARAMETER = "sagemaker_mpi_enabled"
 
@@ -46,7 +47,7 @@ _PEER_LOST = re.compile(
 )
 _PLAIN_DATA = "Return plain data, or save the object under SM_MODEL_DIR."
 _INSTALL = "Install it in this environment too."
-# What the runner can report: the message and the hint.
+# The message and the hint for each problem that `guest/function.py` can report.
 _PROBLEMS = {
     "tampered": (
         "The stored call of {function} does not match its HMAC: it was changed or damaged, and did not run.",
@@ -91,14 +92,16 @@ def result_of(job: Job) -> Any:
         if limit := _time_limit(description):
             raise TimeoutError(f"{function} did not end within {limit}, so job {job.name} was stopped.")
         raise error(f"Job {job.name} was stopped before {function} returned.")
-    # After any other ending, a stored outcome could only be an earlier attempt's.
-    ran = ending.get("kind") in ("succeeded", "script_failed", "script_failed_retryably")
+    # If the last attempt's script did not run to an end, a stored outcome could only be an earlier attempt's.
+    script_ran = ending.get("kind") in ("succeeded", "script_failed", "script_failed_retryably")
     has_ranks = TORCHRUN_PARAMETER in values or MPIRUN_PARAMETER in values
     a_rank_failed = has_ranks and description["TrainingJobStatus"] == "Failed"
     try:
-        envelopes = _fetch_envelopes(job._connection, description, all_ranks=a_rank_failed) if ran else []
+        envelopes = (
+            _fetch_envelopes(job._connection, description, all_ranks=a_rank_failed) if script_ran else []
+        )
         key = job_key(job._connection, json.loads(values[KEY_PARAMETER]))
-        outcomes = [unseal(key, "outcome", each) for each in envelopes]
+        outcomes = [unseal(key, purpose="outcome", envelope=each) for each in envelopes]
     except (Tampered, tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError):
         raise error(
             f"The stored outcome of {function} does not match its HMAC, and was not unpickled.",
@@ -107,7 +110,7 @@ def result_of(job: Job) -> Any:
     if a_rank_failed:
         outcomes = _first_cause(outcomes)
     if not outcomes:
-        if ran and not a_rank_failed:
+        if script_ran and not a_rank_failed:
             raise error(*_explain_exit(function, description, ending))
         reason = description.get("FailureReason", "").strip()
         raise error(f"The job of {function} failed: {reason}", _diagnosed_fix(description))
@@ -134,7 +137,10 @@ def result_of(job: Job) -> Any:
 
 
 def _first_cause(outcomes: list[Outcome]) -> list[Outcome]:
-    """Return a list of the earliest failure that is a rank's own, or an empty one if no rank stored a failure."""
+    """Return a list of the one failure to report, or an empty list if no rank stored a failure.
+
+    That is the earliest one, but a rank that only lost its connection to another rank comes last.
+    """
 
     def order(outcome: Outcome) -> tuple[bool, float]:
         header, _ = outcome
@@ -188,7 +194,7 @@ def _fetch_envelopes(
     folder = s3_location(output["S3OutputPath"]).child(f"{description['TrainingJobName']}/output")
     envelopes = []
     try:
-        if output["CompressionType"] == "NONE":
+        if output["CompressionType"] == "NONE":  # Each file is an object, and there is no archive.
             first = folder.child(f"data/{OUTCOME_FILE}")  # Rank 0's. Rank N's name has "-N" after this.
             if not all_ranks:
                 return [connection.get_object(first)]
@@ -206,7 +212,7 @@ def _fetch_envelopes(
     except (EOFError, *NETWORK_ERRORS):
         if not may_retry:
             raise
-        # The service was restarted.
+        # The connection broke, as it does when the service restarts.
         return _fetch_envelopes(connection, description, all_ranks=all_ranks, may_retry=False)
     except ServiceError as refusal:
         if refusal.code not in ("NoSuchKey", "NoSuchBucket", "NotFound"):

@@ -1,7 +1,7 @@
 """Shows a remote call's log as if the function ran here.
 
-The function's own output goes to stdout. Remarks, which are the lines that trainshed adds to a log, go to
-stderr.
+A remote call runs one of the user's Python functions as a job. The function's own output goes to stdout. Remarks,
+which are the lines that trainshed adds to a log, go to stderr.
 """
 
 import io
@@ -26,9 +26,9 @@ def print_output(job: Job) -> None:
     """
     failed = False
     with reporting_waits(job), LogPrinter(sys.stdout) as printer:
-        for host, page in job._read_logs(job._hosts, 0, follow=True):
+        for host, page in job._read_logs(job._hosts, line=0, follow=True):
             if failed:
-                continue
+                continue  # Reading on is how this waits for the job's end.
             text, mark, _ = page.partition(FAILURE_MARK)
             failed = bool(mark)
             if _REMARK not in text:
@@ -50,7 +50,7 @@ def print_output(job: Job) -> None:
 
 @lru_cache(maxsize=1000)
 def print_once(remark: str) -> None:
-    """Print a remark unless it was printed before. Most hold for every call with the same settings."""
+    """Print a remark unless the cache shows that it was printed before. Most would recur in every remote call."""
     _print_remark(remark)
 
 
@@ -59,6 +59,7 @@ def _print_remark(remark: str) -> None:
 
 
 def _print_remarks(lines: list[str]) -> None:
+    """Print the remarks that are new. One that announces another attempt is news each time."""
     for line in lines:
         remark = line.removeprefix(_REMARK).rstrip("\n")
         if line.startswith(_NEXT_ATTEMPT):

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 from pathlib import Path
 from typing import IO
 
@@ -44,7 +45,7 @@ class Unpacker:
             elif member.islnk():
                 self._add_hard_link(member.name, member.linkname)
             elif content:
-                self.add_file(member.name, content, executable=bool(member.mode & 0o100))
+                self.add_file(member.name, content, executable=bool(member.mode & stat.S_IXUSR))
             else:
                 self._skip(member.name, "not a regular file")
 
@@ -78,6 +79,7 @@ class Unpacker:
 
     def finish(self) -> None:
         """Make the links, and keep those that lead to something inside the folder."""
+        # All parent folders are made before any link is, so that no folder is made through a link.
         placed = [(name, path, target) for name, target in self._links if (path := self._place(name))]
         made = {}
         for name, path, target in placed:
@@ -95,7 +97,7 @@ class Unpacker:
 
     def _leads_inside(self, link: Path) -> bool:
         try:
-            # An absolute link would break, or worse, once the folder has its final name.
+            # The caller may rename the folder, and an absolute link would then lead outside it.
             if link.readlink().is_absolute():
                 return False
             return link.resolve(strict=True).is_relative_to(self._folder)

@@ -17,7 +17,9 @@ _REPOSITORIES = {
 def framework_image(
     script: Path | None, framework_version: str | None, py_version: str | None, instance_type: str
 ) -> str:
-    """Return the name of AWS's image.
+    """Return the name of AWS's image, such as `pytorch-training:2.6-cpu-py312`.
+
+    Without a `framework_version`, that is the image with Python alone.
 
     The SDK learns the framework from the estimator's class. trainshed has only one Estimator class,
     so the script's imports tell the framework.

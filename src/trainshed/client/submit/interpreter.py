@@ -10,7 +10,10 @@ from trainshed.system.home import service_is_elsewhere
 
 
 def absolute_program(program: str | os.PathLike[str]) -> str:
-    """Return a program's absolute path. No link is followed, since that would leave a virtual environment."""
+    """Return a program's absolute path.
+
+    Links are not followed. A virtual environment's `python` is a link to a Python that lacks its packages.
+    """
     found = shutil.which(os.path.expanduser(program))
     if found is None:
         raise TrainshedError(
@@ -22,8 +25,7 @@ def absolute_program(program: str | os.PathLike[str]) -> str:
 def chosen_interpreter(named: str | None) -> str | None:
     """Return the absolute path of the Python that `--python` names, or else of the user's active one.
 
-    None lets a remote service choose. trainshed's own interpreter comes last, since pipx or uv may have installed
-    it apart from the user's packages.
+    Return None if none is named and the service is on another machine, which then chooses for itself.
     """
     if named is None and service_is_elsewhere():
         return None
@@ -31,12 +33,17 @@ def chosen_interpreter(named: str | None) -> str | None:
         named = os.path.join(named, "bin", "python")
     found = absolute_program(named or _active_python())
     with contextlib.suppress(OSError), open(found, "rb") as file:
-        if file.read(2) == b"#!":
+        is_script = file.read(2) == b"#!"
+        if is_script:
             return _behind_wrapper(found)
     return found
 
 
 def _active_python() -> str:
+    """Return the Python of the activated environment, or else the one on PATH.
+
+    trainshed's own comes last, since pipx or uv may have installed it apart from the user's packages.
+    """
     environments = [os.environ.get("VIRTUAL_ENV"), os.environ.get("CONDA_PREFIX")]
     candidates = [f"{folder}/bin/python" for folder in environments if folder]
     for candidate in (*candidates, "python", "python3"):

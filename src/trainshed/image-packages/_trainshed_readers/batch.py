@@ -1,4 +1,4 @@
-"""The batch of rows that the reader of each data format, such as CSV, yields, and the error for bad data."""
+"""What the readers of all data formats share: the `Batch` of rows that each yields, and the error `BadData`."""
 
 from __future__ import annotations
 

@@ -56,7 +56,7 @@ def read_blocks(stream: IO[bytes], file: str) -> Iterator[Block]:
     rest = b""  # The start of a line that the last chunk cut off.
     for chunk in _utf8_chunks(stream, file):
         text = rest + chunk
-        # A carriage return at the very end may be the first half of a line ending.
+        # Cut after the last line ending. A carriage return in the last byte does not count: a line feed may follow.
         end = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1
         rest = text[end:]
         if end:
@@ -95,6 +95,7 @@ def _tidied(text: bytes) -> bytes:
     if b"\r" in text:
         text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if codecs.BOM_UTF8[:1] in text:
-        # Files that were joined, as in Pipe mode, have a mark at the start of each.
+        # Files that were joined, as in Pipe mode, have a mark at the start of each. The line feed that is put
+        # in front for a moment lets the same replacement find a mark on the first line.
         text = (b"\n" + text).replace(b"\n" + codecs.BOM_UTF8, b"\n")[1:]
     return text

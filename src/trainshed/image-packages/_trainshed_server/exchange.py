@@ -1,4 +1,6 @@
-"""Reads one HTTP request from a connection and writes its response, for a worker or the supervisor.
+"""Reads one HTTP request from a connection and writes its response.
+
+Both kinds of process in the model server use it: the workers, which run the model, and the supervisor, which routes.
 
 The standard library's request handler does the parsing. A response is sent whole, or as a chunked stream if the model
 gives it in parts.
@@ -35,13 +37,14 @@ class Exchange(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
     def __init__(self, connection: socket.socket, on_write: Callable[[], None] = lambda: None) -> None:
+        # The base class's __init__ is not called, since it would serve the whole connection.
         self.connection = connection
         self.wfile = self  # type: ignore[assignment]
         self.request_version = self.protocol_version
-        self.close_connection = True
-        self.is_streaming = False
+        self.close_connection = True  # `parse_request` clears this if the client keeps the connection alive.
+        self.is_streaming = False  # Whether the headers of a chunked response have been sent.
         self._on_write = on_write
-        self._small_body = b""  # Is added to the next write, which is that of the headers.
+        self._small_body = b""  # `_send_whole` leaves a body here, for `write` to send with the headers.
 
     def read_request(self) -> Request:
         """Return the request with its whole body. Raises BadRequest."""
@@ -71,7 +74,7 @@ class Exchange(BaseHTTPRequestHandler):
             self._start_stream(response)
             self._send_chunk(part)
         self._start_stream(response)
-        self.write(b"0\r\n\r\n")
+        self.write(b"0\r\n\r\n")  # An empty chunk ends the stream.
 
     def send_part(self, content: bytes, content_type: str) -> None:
         """Send a part of the answer now, while the user's code still runs. The first part sends the headers too."""
@@ -100,6 +103,7 @@ class Exchange(BaseHTTPRequestHandler):
         return content
 
     def _read_chunks(self) -> bytes:
+        """Return a chunked body. Each chunk follows a line with its size in hex, such as `1a` or `1a;name=value`."""
         chunks = []
         while True:
             size = int(self.rfile.readline(_MAX_LINE_BYTES).partition(b";")[0], 16)

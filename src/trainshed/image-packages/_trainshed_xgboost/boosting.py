@@ -31,7 +31,10 @@ def boost(
     model_path: str,
     checkpoint_folder: str | None,
 ) -> tuple[Any, dict[str, float]]:
-    """Train on `matrices["train"]`, and save the model. Return it, with the scores of the last round."""
+    """Train on `matrices["train"]`, and save the model. Return it, with the scores of the last round.
+
+    `matrices` has a DMatrix for each channel. Every host of the `cluster` runs this, and only its master saves.
+    """
     checkpoint, rounds_done = load_checkpoint(checkpoint_folder)
     booster = xgboost.Booster(settings.parameters, list(matrices.values()), model_file=checkpoint)
     for metric in settings.library_metrics:
@@ -76,6 +79,7 @@ def _evaluate(
 ) -> dict[str, float]:
     """Print and return the scores, under names such as `train-rmse`."""
     line = booster.eval_set([(matrix, name) for name, matrix in matrices.items()], round_number)
+    # The line is like `[7] train-rmse:0.31 validation-rmse:0.42`, with tabs between the words.
     pairs = (word.rpartition(":") for word in line.split()[1:])
     scores = {name: float(value) for name, _, value in pairs}
     for name, matrix in matrices.items():
@@ -99,6 +103,7 @@ def _added_scores(settings: Settings, booster: Any, matrix: Any, cluster: RabitH
         return {}
     labels = matrix.get_label()
     predictions = booster.predict(matrix)
+    # `synchronize` returns the value of every host.
     sums = sum(cluster.synchronize(metrics.error_sums(labels, predictions)))
     counts = None
     if settings.counts_classes:
@@ -114,7 +119,10 @@ def _added_scores(settings: Settings, booster: Any, matrix: Any, cluster: RabitH
 
 
 class _EarlyStopping:
-    """Decides when training stops early. The best round is kept in the booster, so that a checkpoint has it too."""
+    """Decides when training stops early. `settings.patience` is the hyperparameter `early_stopping_rounds`.
+
+    The best round is kept in the booster, so that a checkpoint has it too.
+    """
 
     def __init__(self, settings: Settings, booster: Any) -> None:
         self._settings = settings
@@ -151,7 +159,7 @@ class _EarlyStopping:
 
 
 def _finished(settings: Settings, booster: Any, stopping: _EarlyStopping, rounds_done: int) -> Any:
-    """Return the model as that image leaves it: from 1.3 on without the rounds after the best."""
+    """Return the model as the job's image would leave it. Images from 1.3 on drop the rounds after the best."""
     best_round = stopping.best_round
     best_score = booster.attr("best_score")
     can_be_cut = LIBRARY >= (1, 3) and settings.parameters.get("booster") != "gblinear"
@@ -161,7 +169,7 @@ def _finished(settings: Settings, booster: Any, stopping: _EarlyStopping, rounds
     if best_round is None:
         booster.set_attr(best_iteration=None, best_score=None)  # A checkpoint may have brought them.
     if LIBRARY < (2, 0):
-        # Programs that predict with these versions read the limit from the model.
+        # Programs that predict with these versions read from the model how many of its trees to use.
         last_round = rounds_done - 1 if best_round is None else best_round
         trees = (last_round + 1) * settings.parameters.get("num_parallel_tree", 1)
         booster.best_iteration = last_round

@@ -14,7 +14,9 @@ def check_labels(settings: Settings, batch: Batch) -> None:
     """Raise BadData for the first label that does not suit the settings."""
     labels: Array = batch.labels
     objective = settings.objective
-    if objective.startswith("multi:") or objective == "binary:hinge" or settings.counts_classes:
+    objective_needs_classes = objective.startswith("multi:") or objective == "binary:hinge"
+    metrics_need_classes = settings.counts_classes  # As accuracy does, whatever the objective.
+    if objective_needs_classes or metrics_need_classes:
         last = settings.classes - 1
         is_wrong = (labels < 0) | (labels > last) | (labels != numpy.floor(labels))
         wanted = f"whole numbers from 0 to {last}"
@@ -37,6 +39,6 @@ def check_labels(settings: Settings, batch: Batch) -> None:
         return
     rows = numpy.flatnonzero(is_wrong)
     if rows.size:
-        needs_them = f"{objective} with these metrics" if settings.counts_classes else objective
-        problem = f"the label is {labels[rows[0]]:g}, and {needs_them} takes {wanted}"
+        subject = f"{objective} with these metrics" if metrics_need_classes else objective
+        problem = f"the label is {labels[rows[0]]:g}, and {subject} takes {wanted}"
         raise BadData(batch.place_of(rows[0]), problem, f"{_LABEL_FIRST}, and {fix}")

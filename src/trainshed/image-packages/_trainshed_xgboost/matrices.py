@@ -12,14 +12,15 @@ from _trainshed_readers.table import Table
 
 
 def to_dmatrix(table: Table, width: int = 0, *, quantile_bins: int | None = None) -> Any:
-    """Return a DMatrix. It gets `width` columns, if that is more than the table has.
+    """Return a DMatrix. A sparse table is widened to `width` columns, if it has fewer.
 
-    With `quantile_bins`, it holds only each value's bin. That takes an eighth of the memory, and is all that
-    the method `hist` needs.
+    With `quantile_bins`, each column's values are sorted into that many bins, and only each value's bin is kept.
+    That takes an eighth of the memory, and is all that `tree_method="hist"` needs.
     """
     features = table.features
     width = max(width, table.width)
     if isinstance(features, SparseRows):
+        # SciPy takes the position at which each row starts, and then the end of the last row.
         starts = numpy.concatenate([[0], numpy.cumsum(features.lengths)])
         shape = (len(features.lengths), width)
         features = scipy.sparse.csr_matrix((features.values, features.columns, starts), shape=shape)

@@ -1,4 +1,9 @@
-"""Converts between arrays and CSV, JSON or NumPy's own format. It can be imported without NumPy."""
+"""Converts between arrays and CSV, JSON or NumPy's own format.
+
+This stands in for the module of this name in AWS's training toolkit, so its public names and arguments are AWS's.
+Users' scripts and the model server's default handlers call it. Each function imports NumPy for itself, so that the
+module can be imported without NumPy.
+"""
 
 from __future__ import annotations
 

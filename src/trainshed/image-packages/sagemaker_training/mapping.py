@@ -1,6 +1,7 @@
 """Turns a dictionary into a script's arguments or variables, as AWS's training toolkit does.
 
-`{"epochs": 3}` gives the arguments `--epochs 3`, or the variable `SM_EPOCHS=3`.
+`{"epochs": 3}` gives the arguments `--epochs 3`, or the variable `SM_EPOCHS=3`. As an argument, a nested dictionary
+is written `a=1,b=2`. Users' scripts may import this module, so its public names are the toolkit's.
 """
 
 from __future__ import annotations

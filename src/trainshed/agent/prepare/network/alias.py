@@ -1,7 +1,10 @@
 """Lets a job in a private network reach a service that it knows by another machine's IP address.
 
-The sandbox's loopback interface gets that address as a second one, an alias. The agent listens on it in
-there, and carries each connection to the real service.
+Such a job has only a loopback interface of its own. That interface gets the address as a second one, an alias.
+The agent listens there, and carries each connection to the real service. `private.py` calls `listen_as`.
+
+The agent could not leave the job's network once it had entered it. So a fork enters it, opens the listener, and
+passes the listener's file descriptor back.
 """
 
 import fcntl
@@ -12,6 +15,7 @@ from ipaddress import IPv4Address, IPv6Address
 
 from trainshed.agent.prepare.network.forks import in_fork, join_network_of
 
+# Linux's numbers for the ioctl calls that configure a network interface.
 _SET_ADDRESS = 0x8916  # SIOCSIFADDR
 _SET_NETMASK = 0x891C  # SIOCSIFNETMASK
 _HINT = "Give `trainshed serve` a name as --advertise."
@@ -32,11 +36,12 @@ def listen_as(address: IPv4Address | IPv6Address, port: int, init_pid: int) -> s
             fcntl.ioctl(listener, _SET_ADDRESS, request)
         else:
             # A struct ifreq. The name lo:1 adds the address to the interface, and keeps 127.0.0.1.
-            for call, value in ((_SET_ADDRESS, address.packed), (_SET_NETMASK, b"\xff" * 4)):
+            only_this_address = b"\xff" * 4  # The netmask 255.255.255.255.
+            for call, value in ((_SET_ADDRESS, address.packed), (_SET_NETMASK, only_this_address)):
                 fcntl.ioctl(listener, call, struct.pack("16sH2x4s16x", b"lo:1", family, value))
         socket.send_fds(theirs, [b"."], [listener.fileno()])
 
     with ours, theirs:
         os.waitpid(in_fork(listen, keep=[theirs.fileno()], hint=_HINT), 0)
-        _, descriptors, _, _ = socket.recv_fds(ours, 1, 1)
+        _, descriptors, _, _ = socket.recv_fds(ours, bufsize=1, maxfds=1)
         return socket.socket(fileno=descriptors[0])

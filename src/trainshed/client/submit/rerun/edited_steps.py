@@ -55,6 +55,7 @@ def code_uris(arguments: Any) -> Iterator[str]:
             yield from code_uris(item)
     if not isinstance(arguments, dict):
         return
+    # `sagemaker_submit_directory` is a hyperparameter, and in capitals an environment variable.
     places = [arguments.get(SOURCE), arguments.get(SOURCE.upper())]
     if arguments.get("InputName") == CODE_CHANNEL:
         places.append(arguments.get("S3Input", {}).get("S3Uri"))
@@ -72,6 +73,7 @@ def code_uris(arguments: Any) -> Iterator[str]:
 def with_uri(arguments: dict[str, Any], old_uri: str, new_uri: str) -> dict[str, Any]:
     """Return the arguments with one URI replaced, also where it is in JSON's quotes."""
     whole_uri = re.escape(old_uri) + r'(?=\\?")'  # A closing quote must follow, which may be escaped.
+    # A function is given so that `re.sub` reads no escapes in the new URI.
     text = re.sub(whole_uri, lambda _: new_uri, json.dumps(arguments, ensure_ascii=False))
     return dict(json.loads(text))
 
@@ -121,6 +123,7 @@ def upload_edits(connection: Connection, edits: Edits, place: S3Location) -> str
 
 
 def _download(connection: Connection, uri: str, scratch: Path) -> UploadedCode:
+    """Download the code into `scratch/objects`, and unpack its archive, if it has one, into `scratch/files`."""
     location = s3_location(uri)
     listed = [key for key, _ in connection.list_objects(location)]
     is_one_object = location.key in listed
@@ -156,7 +159,10 @@ def _files_in(folder: Path) -> dict[str, Path]:
 
 
 def _find_folder(scripts: dict[str, Path], root: Path) -> Path | None:
-    """Return the folder at or below `root` that has most of the uploaded scripts. Raises if that is in doubt."""
+    """Return the folder at or below `root` that has the largest number of the uploaded scripts.
+
+    Return None if no folder has more than half of them. Raises TrainshedError if several fit equally well.
+    """
     counts = {
         folder: sum(1 for name in scripts if os.path.isfile(folder / name))
         for folder in _folders_below(root, _SEARCH_DEPTH)

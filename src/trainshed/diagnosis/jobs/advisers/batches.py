@@ -29,8 +29,12 @@ def refused_records(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
         if meant and not (batch.content_type or "").startswith(meant):
             note = f"The job sent it as {batch.content_type or 'no content type'}, and its name suggests {meant}."
             return Advice([setting(facts, "set_content_type", type=meant)], note=note)
-    counts = re.search(r"have (\d+) values, and the model expects (\d+)", diagnosis.summary)
-    if counts and int(counts[1]) == int(counts[2]) + 1 and batch.processing.input_filter == WHOLE_RECORD:
+    counts = re.search(
+        r"have (?P<sent>\d+) values, and the model expects (?P<expected>\d+)", diagnosis.summary
+    )
+    has_one_extra_value = counts is not None and int(counts["sent"]) == int(counts["expected"]) + 1
+    if has_one_extra_value and batch.processing.input_filter == WHOLE_RECORD:
         note = "If the extra value is a label or an id in the first column, a filter can drop it."
-        return Advice([setting(facts, "set_input_filter", filter="$[1:]")], note=note)
+        all_but_first_column = "$[1:]"  # In JSONPath, the language of InputFilter.
+        return Advice([setting(facts, "set_input_filter", filter=all_but_first_column)], note=note)
     return None

@@ -21,7 +21,7 @@ from _trainshed_server.frameworks.script import TEXT_TYPES
 from _trainshed_server.frameworks.toolkit_rules import ToolkitModel
 from _trainshed_server.settings import Settings
 
-# Imported once, for all workers. A Python of the user's own need not have it.
+# The server's worker processes are forked after this import, and so share it. A user's own Python may lack sklearn.
 with suppress(ImportError):
     import sklearn  # noqa: F401
 
@@ -55,4 +55,4 @@ def _predict_fn(data: Any, model: Any) -> Any:
     return model.predict(data)
 
 
-FRAMEWORK = _ScikitLearn()
+FRAMEWORK = _ScikitLearn()  # The server looks for this name in each framework's module.

@@ -19,7 +19,7 @@ from _trainshed_server.messages import Request, Response, describe, json_respons
 
 
 class RestPort(socketserver.ThreadingTCPServer):
-    """Serves a worker's models from threads of that worker.
+    """Serves the models of one worker process of the model server, from threads of that process.
 
     Without a sandbox, any user of the machine can connect to it. So its paths begin with a secret.
     """
@@ -27,6 +27,7 @@ class RestPort(socketserver.ThreadingTCPServer):
     daemon_threads = True
 
     def __init__(self, models: SavedModels) -> None:
+        # Port 0 picks a free port. The handler class is never used, since `finish_request` is overridden.
         super().__init__(("127.0.0.1", 0), socketserver.BaseRequestHandler)
         self._models = models
         self._secret = secrets.token_hex(16)
@@ -34,7 +35,7 @@ class RestPort(socketserver.ThreadingTCPServer):
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def finish_request(self, request: object, client_address: object) -> None:
-        """Answer a connection's requests, until it closes."""
+        """Answer a connection's requests, until it closes. `request` is socketserver's name for the connection."""
         assert isinstance(request, socket.socket)
         request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         with suppress(OSError):
