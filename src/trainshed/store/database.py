@@ -24,6 +24,7 @@ class Database:
 
     def __init__(self, path: Path, migrations: Sequence[Sequence[MigrationStep]] = MIGRATIONS) -> None:
         self._wal_path = path.with_name(path.name + "-wal")
+        # With no isolation level, a statement outside `transaction()` commits at once.
         self._connection = sqlite3.connect(path, isolation_level=None)
         self._connection.row_factory = sqlite3.Row
         try:
@@ -78,4 +79,4 @@ class Database:
         self.execute("PRAGMA synchronous = NORMAL")
         if version < len(migrations):
             migrate(self._connection, path, version, migrations)
-        self.execute("PRAGMA foreign_keys = ON")
+        self.execute("PRAGMA foreign_keys = ON")  # This comes last, since a migration turns them off.

@@ -20,7 +20,8 @@ _DAMAGE_WORDS = ("malformed", "not a database")  # Python 3.10 gives no codes fo
 @contextmanager
 def read_only(path: Path, *, at_rest: bool = False) -> Iterator[sqlite3.Connection]:
     """Open a database for reading. `at_rest` promises that nothing writes to it meanwhile."""
-    # An immutable reader creates no -wal and -shm files, but it would miss the commits in an existing -wal file.
+    # SQLite keeps recent commits in a -wal file beside the database. In its immutable mode it creates no files
+    # there, but it would also miss those commits. So that mode is used only if the -wal file is empty or absent.
     wal_bytes = _size(path.with_name(f"{path.name}-wal"))
     mode = "immutable=1" if at_rest and not wal_bytes else "mode=ro"
     uri = f"{path.absolute().as_uri()}?{mode}"
@@ -29,7 +30,7 @@ def read_only(path: Path, *, at_rest: bool = False) -> Iterator[sqlite3.Connecti
 
 
 def require_database(home: Home) -> None:
-    """Raise if the database is missing or empty in a home that is not new.
+    """Raise if the database is missing or empty in a home that is not new, or if a restore is unfinished.
 
     A service would take every file of such a home for a leftover, and remove it.
     """

@@ -1,4 +1,7 @@
-"""The sizes and times of a local folder's files, so that a later run can tell whether they changed."""
+"""The sizes and times of a local folder's files, so that a later run can tell whether they changed.
+
+An agent reads the state of a job's local inputs. The service reads it again to compare, as for `trainshed rerun`.
+"""
 
 import hashlib
 import os
@@ -22,12 +25,16 @@ class FolderState(NamedTuple):
 def read_folder_state(
     folder: Path, on_file: Callable[[str, os.stat_result], None] = lambda path, status: None
 ) -> FolderState:
-    """Return a folder's state, and call `on_file` for each file. A link to a folder is not followed."""
+    """Return a folder's state, and call `on_file` with each file's full path and status.
+
+    A symbolic link counts as a file with its target's size and time, so a link to a folder is not entered.
+    Whatever cannot be read is left out.
+    """
     first: dict[str, tuple[int, int]] = {}
     digest = hashlib.sha256()
     size = 0
     links = []
-    pending = [""]
+    pending = [""]  # The folders still to read, as prefixes such as "train/".
     while pending:
         prefix = pending.pop()
         entries = []
@@ -44,8 +51,9 @@ def read_folder_state(
                 status = entry.stat()
                 on_file(entry.path, status)
                 size += status.st_size
-                shown = name.encode(errors="backslashreplace")
-                digest.update(b"%b\0%d %d\n" % (shown, status.st_size, status.st_mtime_ns))
+                # A name that is not valid UTF-8 gets escapes, so that it can be stored as text.
+                escaped_name = name.encode(errors="backslashreplace")
+                digest.update(b"%b\0%d %d\n" % (escaped_name, status.st_size, status.st_mtime_ns))
                 if len(first) < FILES_NAMED:
-                    first[shown.decode()] = (status.st_size, status.st_mtime_ns)
+                    first[escaped_name.decode()] = (status.st_size, status.st_mtime_ns)
     return FolderState(first, digest.hexdigest(), size, links)

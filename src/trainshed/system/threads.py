@@ -22,7 +22,7 @@ def start_thread(function: Callable[..., T], *arguments: object) -> Future[T]:
     outcome: Future[T] = Future()
 
     def run() -> None:
-        if outcome.set_running_or_notify_cancel():
+        if outcome.set_running_or_notify_cancel():  # False if the caller has cancelled already.
             try:
                 outcome.set_result(function(*arguments))
             except Exception as error:

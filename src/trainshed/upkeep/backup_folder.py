@@ -1,6 +1,8 @@
 """The layout of a backup's folder, which `backup.py` writes and `restore.py` and `check.py` read.
 
     backup.json     the label, which says whose backup it is and which snapshot is complete
+    backup.new      the next label, while it is being written
+    lock            locked by whoever reads or writes the backup
     objects/        the objects' files, which never change, and so serve one snapshot after another
     snapshot-N/     the database and all other files
 

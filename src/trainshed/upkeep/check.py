@@ -52,11 +52,12 @@ def check(home: Home) -> CheckReport:
         expected = expected_files(connection)
         unnamed = present - expected.keys() - garbage_files(connection)
     if mismatches := find_mismatches(expected, home.root.joinpath):
-        # What the service has removed or rewritten since is no mismatch.
+        # The service may have removed or rewritten a file since the database was read, so each is checked again.
         with read_transaction(home) as connection:
             now = expected_files(connection)
         suspects = {each.name: now[each.name] for each in mismatches if each.name in now}
         mismatches = find_mismatches(suspects, home.root.joinpath)
+    # A repair links a file into `set_aside` and leaves it in place. Such a file is not reported again.
     unnamed = {
         name for name in unnamed if _is_settled(home.root / name) and not (home.set_aside / name).exists()
     }
@@ -92,7 +93,7 @@ def _copy_back(home: Home, folder: BackupFolder, mismatches: list[Mismatch], cop
             may_lack_parts = is_blob(name) and expected.may_be_longer
             if may_lack_parts or not expected.fits(size_of(copy)):
                 continue
-            if size_bytes is not None:
+            if size_bytes is not None:  # The damaged file is safely set aside before it is replaced.
                 copier.link_or_copy(
                     home.root / name, home.set_aside / f"{name}.damaged-{secrets.token_hex(4)}"
                 )

@@ -14,7 +14,8 @@ from trainshed.store.soundness import format_of
 from trainshed.system.home import Home
 from trainshed.system.workspace import Workspace
 
-_INPUT_FOLDERS = ("input", "code", "processing")  # Under /opt/ml.
+# The folders under a job's /opt/ml that hold copies of its inputs, which a backup does not need.
+_INPUT_FOLDERS = ("input", "code", "processing")
 
 
 def state_files(home: Home) -> Iterator[tuple[str, Path]]:
@@ -57,6 +58,7 @@ def files_under(path: Path, name: str) -> Iterator[tuple[str, Path]]:
 def _is_left_out(home: Home, entry: Path) -> bool:
     copied_apart = (home.objects, home.logs, home.jobs)
     made_again = (home.cache, home.pools, home.fork_servers, home.reserve, home.backing_up)
+    # `origin` and `serving` record the latest service's machine and flags.
     # A restored home must not take over the Ray jobs and the address of the one that it was copied from.
     of_this_machine = (home.origin, home.serving, home.root / "lost+found")
     return (
@@ -72,6 +74,7 @@ def _kept_folders(home: Home, connection: sqlite3.Connection) -> Iterator[Path]:
         job_id, _, number = attempt.name.rpartition(".")
         if number.isdigit() and _is_running(connection, job_id, int(number)):
             continue
+        # A workspace is one host's folder, and its `ml` is what the job saw as /opt/ml.
         for workspace in map(Workspace, attempt.glob("*/")):
             yield workspace.checkpoints
             yield from (part for part in workspace.ml.glob("*") if part.name not in _INPUT_FOLDERS)
@@ -91,9 +94,9 @@ def _processing_outputs(connection: sqlite3.Connection, job_id: str, workspace: 
     folders = {workspace.host_path(path) for (path,) in rows if Path(path).is_relative_to(PROCESSING_ROOT)}
     for folder in sorted(folders):
         # The job may have replaced a folder with a link, which must not lead the backup elsewhere.
-        is_own = folder.resolve() == workspace.ml.resolve() / folder.relative_to(workspace.ml)
+        passes_no_link = folder.resolve() == workspace.ml.resolve() / folder.relative_to(workspace.ml)
         is_outermost = folders.isdisjoint(folder.parents)
-        if is_own and is_outermost:
+        if passes_no_link and is_outermost:
             yield folder
 
 

@@ -85,6 +85,7 @@ def size_of(path: Path) -> int | None:
 def _blobs(connection: sqlite3.Connection) -> Iterator[tuple[str, Expected]]:
     """Yield the file of each row that names one, in any table but `garbage`."""
     # The schema is searched, so that the files of a table that is added later are not overlooked.
+    # Parts and objects are left for the queries below, which also give their sizes.
     for (table,) in connection.execute(_TABLES_WITH_BLOBS).fetchall():
         if table not in ("objects", "parts", "garbage"):
             for (blob,) in connection.execute(f'SELECT blob FROM "{table}" WHERE blob IS NOT NULL'):
@@ -105,7 +106,8 @@ def _logs(connection: sqlite3.Connection) -> Iterator[tuple[str, Expected]]:
     for stream in _rows(connection, "SELECT * FROM log_streams WHERE size_bytes > 0"):
         job_id = stream["job_name" if "job_name" in stream else "job_id"]  # Format 1 has no ids.
         size = stream["size_bytes"]
-        if stream.get("ring_bytes"):  # The log is at its size cap, so its file has stopped growing.
+        # The file of a log at its size cap has stopped growing. It has a head and a ring: see store/logs/streams.py.
+        if stream.get("ring_bytes"):
             size = min(size, stream["head_bytes"] + stream["ring_bytes"])
         name = f"logs/{job_id}.{stream['host']}.{stream['id']}.log"
         yield name, Expected(f"the log {stream['name']}", size, may_be_longer=True)

@@ -1,9 +1,11 @@
-"""Puts stored generations under their prefix, and works out what a job restores from there.
+"""Writes a job's queued checkpoints to its checkpoint location, and works out what a job restores from there.
 
-`service/results/checkpoints.py` calls both. A generation is one state of a job's checkpoint folder, and the prefix is
-the job's checkpoint location. Objects cannot hold modes, links or empty folders, so each export also records the
-folder's entries in the home. A restore combines that record with a listing of the prefix, which users may have changed
-since. docs/design/checkpoints.md has the whole design.
+`service/results/checkpoints.py` calls both. A generation is one state of a job's checkpoint folder, and waits in a
+`CheckpointQueue` until it is exported. The location is also called the prefix, and a `Place` reads and writes it.
+
+Objects cannot hold modes, links or empty folders. So each export also records, in the home, an `Entry` for each file,
+folder and link. A restore combines those entries with a listing of the prefix, which users may have changed since.
+docs/design/checkpoints.md has the whole design.
 """
 
 import asyncio
@@ -37,6 +39,7 @@ async def export(queue: CheckpointQueue, generations: Sequence[Path], place: Pla
         await place.delete(plan.delete_last)
 
     def record() -> None:
+        # `content` named the file's copy in the queue, which is about to be removed.
         written = {file.name: replace(file.entry, etag=etags[file.name], content="") for file in plan.files}
         queue.write_entries(apply_changes(plan.before, {**plan.backlog.changes, **written}))
 
@@ -51,11 +54,13 @@ def entries_to_restore(recorded: Entries, listed: Sequence[ListedObject]) -> Ent
     """
     entries = _listed_entries(recorded, listed)
 
-    # What is left to add is links and empty folders, which have no objects.
-    # A folder counts as gone if a user has deleted all the files in it, and so does all that was recorded in it.
-    has_files = _folders_with_files(entries)
-    gone = _folders_with_files(recorded) - has_files
-    gone |= {name for name, entry in recorded.items() if entry.kind == "file" and name not in entries}
+    # A file is gone if a user has deleted its object, and a folder is gone if a user has deleted all its files.
+    folders_with_files = _folders_with_files(entries)
+    gone_folders = _folders_with_files(recorded) - folders_with_files
+    gone_files = {name for name, entry in recorded.items() if entry.kind == "file" and name not in entries}
+    gone = gone_folders | gone_files
+
+    # Links and folders have no objects, so they are added from the record, unless a user's change rules them out.
     for name, entry in sorted(recorded.items()):
         parents = parents_of(name)
         if name in entries:
@@ -64,10 +69,11 @@ def entries_to_restore(recorded: Entries, listed: Sequence[ListedObject]) -> Ent
             continue  # It is gone, or a folder above it is, or the whole prefix, whose name is "".
         if any(parent in entries and entries[parent].kind != "folder" for parent in parents):
             continue  # A user's file has taken the place of its folder.
-        if entry.kind != "folder":
-            # A link is dropped if a user's folder has taken its name, or if its target is gone.
+        if entry.kind == "link":
+            if name in folders_with_files:
+                continue  # A user's folder has taken its name.
             target = posixpath.normpath(posixpath.join(posixpath.dirname(name), entry.target))
-            if name in has_files or target in gone:
+            if target in gone:
                 continue
         entries[name] = entry
     return entries
@@ -93,6 +99,7 @@ def _listed_entries(recorded: Entries, listed: Sequence[ListedObject]) -> Entrie
 
 
 def _plan_export(queue: CheckpointQueue, generations: Sequence[Path]) -> _ExportPlan:
+    """Work out which files to put, and which names to delete before and after that. This blocks."""
     before = queue.read_entries()
     backlog = queue.merge(generations)
     files = []
@@ -103,9 +110,11 @@ def _plan_export(queue: CheckpointQueue, generations: Sequence[Path]) -> _Export
         if entry and kind_now == "file":
             files.append(NewFile(name, entry, backlog.contents[name]))
         elif kind_before == "file" or name in backlog.replaced:
+            # It was a file in the last export, or in one of these generations, which a failed export may have put.
             deleted.append(name)
         if kind_before == "folder" and kind_now != "folder":
-            deleted.append(f"{name}/")  # A user may have made an object for it.
+            # A user may have made an object with this name to stand for the folder.
+            deleted.append(f"{name}/")
     # Files are put in the order in which the job wrote them. So whoever finds a file that names the latest
     # checkpoint finds that checkpoint too.
     files.sort(key=lambda file: file.entry.modified_ns)
@@ -113,9 +122,9 @@ def _plan_export(queue: CheckpointQueue, generations: Sequence[Path]) -> _Export
     # A file that has become a folder, or the reverse, must make way first. All else goes last.
     written = {file.name for file in files}
     folders = {parent for name in written for parent in parents_of(name)}
-    now_folders = folders.intersection(deleted)
+    replaced_by_folders = folders.intersection(deleted)
     below_new_files = {name for name in deleted if written.intersection(parents_of(name))}
-    in_the_way = now_folders | below_new_files
+    in_the_way = replaced_by_folders | below_new_files
     gone = set(deleted) - in_the_way
     # In reverse order, the files in a folder come before the folder.
     return _ExportPlan(

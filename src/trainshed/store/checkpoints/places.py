@@ -1,6 +1,8 @@
-"""The three kinds of place to which `export.py` puts checkpoints: our own bucket, a linked one and a local folder.
+"""Lists, writes and deletes the files at a job's checkpoint location, for `export.py`.
 
-`find_place` chooses the kind for a location, and all three offer the methods of `Place`.
+A `Place` does that for one location, and `find_place` chooses among three kinds: a prefix in one of our own buckets,
+a prefix in a linked bucket, whose objects are kept outside the home, and a local folder. The files to write come from
+the queue in which checkpoints wait for their export: see `queue.py`.
 """
 
 import asyncio
@@ -23,9 +25,9 @@ from trainshed.system.files import sync_path
 T = TypeVar("T")
 
 _BATCH = 200  # Objects in one transaction.
-_PAGE = 1000
+_PAGE = 1000  # Objects in one page of a listing.
 _PUTS_AT_ONCE = 8
-_DRAFT = ".trainshed-draft"
+_DRAFT = ".trainshed-draft"  # A file in a local folder has this name until it is whole.
 
 
 class ListedObject(NamedTuple):
@@ -64,9 +66,10 @@ def find_place(objects: Objects, location: Location, kms_key_id: str = "") -> Pl
         return _Folder(Path(location.path))
     if not objects.has_bucket(location.bucket):
         raise NotFound(f"The bucket {location.bucket!r} does not exist.")
+    prefix = location.child("")  # The same location, with a slash at its end.
     if linked := objects.links.get(location.bucket):
-        return _LinkedPlace(linked, location.child("").key, kms_key_id)
-    return _OwnBucket(objects, location.child(""))
+        return _LinkedPlace(linked, prefix.key, kms_key_id)
+    return _OwnBucket(objects, prefix)
 
 
 class _OwnBucket:
@@ -107,15 +110,18 @@ class _OwnBucket:
         await self._objects.database.durable()
 
     def _fill(self, drafts: Sequence[BlobWriter], files: Sequence[NewFile]) -> None:
-        """Give each draft its file's content, and flush each folder of blobs once. This blocks."""
-        shards = set()
+        """Give each draft, which is the file of a new object, its content and flush it. This blocks.
+
+        A hard link is flushed through its folder, and each folder is flushed only once, at the end.
+        """
+        unflushed_folders = set()
         for draft, file in zip(drafts, files, strict=True):
             if draft.try_link(file.content):
-                shards.add(self._objects.blobs.path(draft.name).parent)
+                unflushed_folders.add(self._objects.blobs.path(draft.name).parent)
             else:
-                draft.link_or_copy(file.content)
-        for shard in shards:
-            sync_path(shard)
+                draft.link_or_copy(file.content)  # This falls back to a copy, which it flushes itself.
+        for folder in unflushed_folders:
+            sync_path(folder)
 
 
 class _LinkedPlace:
@@ -130,7 +136,7 @@ class _LinkedPlace:
         listed = []
         after = ""
         while True:
-            entries, _ = await self._bucket.browse(self._prefix, "", after=after, limit=_PAGE)
+            entries, _ = await self._bucket.browse(self._prefix, delimiter="", after=after, limit=_PAGE)
             page = [each for each in entries if isinstance(each, StoredObject)]
             listed += [_listed(stored, self._prefix) for stored in page]
             if len(page) < _PAGE:

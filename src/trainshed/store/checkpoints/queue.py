@@ -9,6 +9,8 @@ a folder in the home with these files:
     writer.json     The job that wrote last.
     entries.json    The times, modes, links and folders that go with the objects at the location.
     queue/NUMBER/   Generations that are stored, and are not yet wholly exported.
+    arriving/       A generation that is being copied from another disk.
+    leaving/        An exported generation that is being deleted.
 
 A generation enters the queue by one rename, and leaves it only after its export. An export is safe
 to repeat, so a kill at any point loses nothing.
@@ -30,7 +32,10 @@ from trainshed.system.files import sync_path, write_durably
 
 
 class Writer(Record, frozen=True):
-    """A job that has stored a generation."""
+    """A job that has stored a generation.
+
+    The last one's KMS key is used for exports, and its creation time shows whether it took over from an earlier job.
+    """
 
     job_id: str = ""
     created_at: float = 0
@@ -40,7 +45,7 @@ class Writer(Record, frozen=True):
 class Backlog(msgspec.Struct):
     """Some generations, merged into one."""
 
-    changes: Changes = {}
+    changes: Changes = {}  # The new entry of each changed name, or None if the job has removed it.
     contents: dict[str, Path] = {}  # Where the content of each changed file lies, by the file's name.
     replaced: dict[str, list[Path]] = {}  # Contents that a later generation has made needless.
 
@@ -135,6 +140,7 @@ class CheckpointQueue:
             sync_path(path)
         draft.rename(place)
         sync_path(self._queue)
+        # The rename comes first, so that a kill leaves no half-deleted generation to be added again.
         shutil.rmtree(generation.rename(generation.with_suffix(".copied")))
 
 

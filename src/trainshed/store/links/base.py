@@ -21,7 +21,7 @@ from trainshed.system.threads import start_thread
 
 T = TypeVar("T")
 
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 4 << 20  # Objects are read, and cached, in blocks of this size.
 _READ_AHEAD_BLOCKS = 3
 _MAX_THREADS = 32
 
@@ -153,7 +153,7 @@ class LinkedBucket(ABC):
         await self._free_threads.acquire()
         try:
             outcome = start_thread(function, *arguments)
-        except RuntimeError:
+        except RuntimeError:  # The system could not start another thread.
             self._free_threads.release()
             raise
         # The thread counts until it ends, even if its caller is cancelled before that.
@@ -161,4 +161,5 @@ class LinkedBucket(ABC):
         return await asyncio.wrap_future(outcome)
 
     def _changed(self, stored: StoredObject) -> Unavailable:
+        """Return the error that a subclass raises when an object changes while it is being read."""
         return Unavailable(f"s3://{self.name}/{stored.key} changed while it was read.", "Read it again.")

@@ -2,9 +2,9 @@
 
 A link is a bucket of ours that stands for a bucket of that service, and each link has a cache of its own.
 
-An object is cached block by block, in a sparse file whose name ends in .partial. Once all blocks are there, the file is
-renamed to a hash of the object's key and ETag, so a changed object never matches an old file. Only whole files outlast
-the service, and jobs hard-link them as inputs.
+An object is cached block by block, in a file whose name ends in .partial. Each block is written at its own offset, and
+the gaps take no disk space. Once all blocks are there, the file is renamed to a hash of the object's key and ETag, so a
+changed object never matches an old file. Only whole files outlast the service, and jobs hard-link them as inputs.
 """
 
 import hashlib
@@ -52,7 +52,7 @@ class ReadCache:
         self._folder = folder
         self._limit_bytes = limit_bytes
         self._target = target
-        self._lock = threading.Lock()
+        self._lock = threading.Lock()  # Guards the fields below. It is never held during a fetch.
         # A lock for each block that is being fetched, by the file's name and the block's number.
         self._fetching: WeakValueDictionary[tuple[str, int], threading.Lock] = WeakValueDictionary()
         self._entries: OrderedDict[str, _Entry] = OrderedDict()  # The least recently used comes first.
@@ -94,7 +94,7 @@ class ReadCache:
     def read(self, stored: StoredObject, piece: range, fetch: Callable[[range], bytes]) -> bytes:
         """Return a piece that lies within one block. The block is fetched once, however many ask for it."""
         if stored.size > self._limit_bytes or not stored.etag:
-            return fetch(piece)
+            return fetch(piece)  # It could never fit, or there is no ETag to tell its versions apart.
         self.mark_used([stored])
         name = self.path(stored).name
         block = piece.start // BLOCK_BYTES
@@ -155,10 +155,12 @@ class ReadCache:
             entry.blocks.clear()
 
     def _make_room(self, size_bytes: int) -> None:
+        """Drop the least recently used files until this many more bytes fit. The caller holds `_lock`."""
         while self._entries and self.held_bytes + size_bytes > self._limit_bytes:
             self._drop(next(iter(self._entries)))
 
     def _drop(self, name: str) -> None:
+        """Forget an object and remove its file. The caller holds `_lock`."""
         if entry := self._entries.pop(name, None):
             self.held_bytes -= entry.held_bytes
             with suppress(OSError):

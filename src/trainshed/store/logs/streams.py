@@ -22,7 +22,7 @@ from trainshed.system.files import sync_path
 
 _LOST = b"[trainshed: this output was lost from the disk]"
 
-# A place in the order of all streams' output: a time in milliseconds, a stream's id and an offset.
+# A place in the output of several streams, which is sorted by these: a time in milliseconds, a stream's id, an offset.
 Cursor = tuple[int, int, int]
 
 
@@ -43,8 +43,8 @@ class Stream(Record, frozen=True):
     head_bytes: int  # The size of the start of the log, which is kept for good.
     head_lines: int
     ring_bytes: int  # The size of the part of the file in which the tail goes round.
-    tail_start: int  # The offset and the line at which the kept tail begins.
-    tail_line: int
+    tail_start: int  # The offset at which the tail begins.
+    tail_line: int  # The number of the tail's first line.
 
     @property
     def file_bytes(self) -> int:
@@ -77,7 +77,10 @@ class Stream(Record, frozen=True):
 
 
 class Chunk(Record, frozen=True, order=True):
-    """Whole lines that share a time. `start` is their byte offset in the stream."""
+    """The record of some whole lines that share a time, by which a reader finds them in the stream's file.
+
+    `start` is their byte offset in the stream.
+    """
 
     at_ms: int
     stream_id: int

@@ -1,7 +1,10 @@
 """Removes the object store's files once nothing needs them. The service reaches it as `Objects.janitor`.
 
-Deleting or replacing an object removes only its row, and a trigger lists its blob in the table `garbage`. `maintain`
-runs in the background and removes those files a moment later, unless a reader or a writer holds them. `sweep` is for
+A blob is the file with the bytes of an object, or of parts of a multipart upload. It is written in the folder of
+drafts, and then moved to its shard, which is one of 256 folders. Its reader or writer holds it, to prevent removal.
+
+Deleting or replacing an object or a part removes only its row, and a trigger lists its blob in the table `garbage`.
+`maintain` runs in the background and removes those files a moment later, unless they are held. `sweep` is for
 `trainshed gc`: it also looks through all folders for files that a crash has left.
 """
 
@@ -24,12 +27,14 @@ GRACE_S = 2.0
 RECEIPT_LIFE_S = 7 * 24 * 3600
 _RETRY_AFTER_S = 5.0
 _BATCH = 1000
-# Selects the next rows of garbage after the id ?1, up to the id ?2. Parts may share a blob, so `stays` is true if
-# another part still names it, or if it is listed again after ?2, which may not be flushed yet. Such a file is
-# removed later, when the row of its last part comes up.
+# Selects the next rows of garbage, with ids after :after and up to :newest.
+# Several parts may share a blob, which is listed once for each part that is deleted. `keep_file` is true if another
+# part still names the blob, or if one was deleted after :newest, since a power cut could still undo that. The file
+# is then removed with a later row.
 _NEXT_GARBAGE = f"""
-    SELECT id, blob, blob IN (SELECT blob FROM parts) OR blob IN (SELECT blob FROM garbage WHERE id > ?2) AS stays
-    FROM garbage WHERE id > ?1 AND id <= ?2 ORDER BY id LIMIT {_BATCH}
+    SELECT id, blob,
+        blob IN (SELECT blob FROM parts) OR blob IN (SELECT blob FROM garbage WHERE id > :newest) AS keep_file
+    FROM garbage WHERE id > :after AND id <= :newest ORDER BY id LIMIT {_BATCH}
 """
 
 
@@ -42,15 +47,17 @@ class Janitor:
         self._uploads = uploads
 
     async def maintain(self) -> None:
-        """Run for ever, removing the files that the `garbage` table lists."""
+        """Remove the drafts that an earlier service left, and then for ever the files that `garbage` lists."""
         drafts_cleared = False
         while True:
             try:
                 if not drafts_cleared:
                     await self._clear_drafts(dry_run=False)
                     drafts_cleared = True
+                # Only the rows from before the pause are collected, so each file stays for at least GRACE_S.
                 newest = self._newest_garbage()
                 await asyncio.sleep(GRACE_S)
+                # A new object's hard link must be on the disk before the file that it replaces is removed.
                 await self._blobs.sync_links()
                 await self._collect_garbage(newest)
             except (OSError, sqlite3.Error):
@@ -73,21 +80,28 @@ class Janitor:
         return freed_bytes
 
     def _newest_garbage(self) -> int:
+        """Return the id of the last row of `garbage`, or 0 if the table is empty."""
         return int(self._database.execute("SELECT coalesce(max(id), 0) FROM garbage").fetchone()[0])
 
     async def _collect_garbage(self, newest: int) -> None:
-        """Remove the files and the rows of garbage up to the id `newest`, except those that are held."""
+        """Remove the files and the rows of garbage up to the id `newest`, except those that are held.
+
+        If there is any garbage, finished uploads that are older than RECEIPT_LIFE_S are forgotten too.
+        """
         if not newest:
             return
         # Until this flush, a power cut could bring back the rows that name these files.
         await self._database.durable()
         after = 0
-        while rows := self._database.execute(_NEXT_GARBAGE, (after, newest)).fetchall():
+        while rows := self._database.execute(_NEXT_GARBAGE, {"after": after, "newest": newest}).fetchall():
             after = rows[-1]["id"]
-            free = [row for row in rows if not self._blobs.is_held(row["blob"])]
-            await _remove([self._blobs.path(row["blob"]) for row in free if not row["stays"]], dry_run=False)
+            unheld = [row for row in rows if not self._blobs.is_held(row["blob"])]
+            unused = [self._blobs.path(row["blob"]) for row in unheld if not row["keep_file"]]
+            await _remove(unused, dry_run=False)
             with self._database.transaction():
-                self._database.executemany("DELETE FROM garbage WHERE id = ?", [(row["id"],) for row in free])
+                self._database.executemany(
+                    "DELETE FROM garbage WHERE id = ?", [(row["id"],) for row in unheld]
+                )
         self._uploads.forget_finished(before=time.time() - RECEIPT_LIFE_S)
 
     async def _clear_drafts(self, *, dry_run: bool) -> int:
@@ -98,13 +112,13 @@ class Janitor:
         return await _remove(unused, dry_run=dry_run)
 
     async def _clear_orphans(self, shard: str, *, dry_run: bool) -> int:
-        """Remove the files in one shard's folder that the index does not name, and return their bytes."""
+        """Remove the files in one shard's folder that no row names, and return their bytes."""
         folder = self._blobs.shard_folder(shard)
         names: list[str] = await off_loop(_names_in, folder)
         if not names:
             return 0
-        # A blob is held from before it exists until the index names it, so a listed one that is
-        # neither held nor named at this instant never will be.
+        # A blob is held from before it exists until a row names it. So a file that is
+        # neither held nor named at this instant will never be named.
         # Names are hexadecimal, so all those of this shard sort before the shard's name plus "g".
         known = {
             row[0]

@@ -10,6 +10,7 @@ from contextlib import closing
 
 # This byte sorts after any byte of UTF-8 text. SQLite compares byte by byte, so a bound need not be valid UTF-8.
 _ABOVE_ANY_TEXT = b"\xff"
+# The bounds are passed as bytes, which SQLite would sort after all text without the casts.
 IN_RANGE = "key >= CAST(? AS TEXT) AND key < CAST(? AS TEXT)"
 
 
@@ -22,7 +23,10 @@ def bounds(prefix: str, after: str) -> tuple[bytes, bytes]:
 
 
 def folder_of(key: str, prefix: str, delimiter: str) -> str | None:
-    """Return the key up to and with the first delimiter after the prefix, or None if it has none there."""
+    """Return the key up to and with the first delimiter after the prefix, or None if it has none there.
+
+    With the prefix "data/" and the delimiter "/", the folder of "data/train/a.csv" is "data/train/".
+    """
     if not delimiter:
         return None
     name, found, _ = key[len(prefix) :].partition(delimiter)
@@ -55,6 +59,7 @@ def walk(
                 yield row
         if folder is None:
             return
+        # If `after` is this folder or a key in it, the listing is already past the folder's name.
         if folder > after:
             yield folder
         low = folder.encode() + _ABOVE_ANY_TEXT  # The next query starts after all the keys in this folder.

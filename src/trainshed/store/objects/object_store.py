@@ -131,6 +131,7 @@ class Objects:
 
         The file stays where it is, and must never change again.
         """
+        # A link is quick enough for the event loop, and a copy is not.
         if not self.blobs.link(draft, file):
             await off_loop(draft.link_or_copy, file)
 
@@ -141,6 +142,7 @@ class Objects:
     def rename(self, bucket: str, key: str, new_key: str) -> int:
         """Rename an object, or all those in a folder if `key` ends with a slash. Return their number."""
         last = key + LAST_CHARACTER if key.endswith("/") else key
+        # In each key of the range, the leading `key` becomes `new_key`. SQLite's substr counts from 1.
         return self.database.execute(
             "UPDATE objects SET key = ? || substr(key, ?) WHERE bucket = ? AND key BETWEEN ? AND ?",
             (new_key, len(key) + 1, bucket, key, last),

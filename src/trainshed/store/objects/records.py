@@ -37,7 +37,7 @@ class Piece(Struct, frozen=True, array_like=True):
 class Details(Struct, frozen=True, omit_defaults=True):
     """What is kept with an object besides its content."""
 
-    headers: dict[str, str] = {}  # Given back, unread, to whoever gets the object.
+    headers: dict[str, str] = {}  # HTTP headers, which are sent back to whoever gets the object.
     tags: dict[str, str] = {}
     checksum: Checksum | None = None
     pieces: tuple[Piece, ...] = ()

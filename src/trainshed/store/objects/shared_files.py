@@ -5,7 +5,8 @@ where each of the others belongs, and that place in the upload's shared file is 
 fill the file without a gap, it becomes the object as it is. Any part that cannot have its slot gets a file of
 its own, and CompleteMultipartUpload then copies all parts into a new file.
 
-The index is the database's rows of objects and parts, and a blob is a file that such a row names.
+`wire/s3/multipart/` calls `part_writer` for each part, and `completing` at the end. The index is the database's rows
+of objects and parts, and a blob is a file that such a row names.
 
 The invariant is that bytes which the index names never change. So a slot is given out only while no part with
 its number is stored or on its way, and none is given out while the upload is being completed.
@@ -60,10 +61,13 @@ class SharedFiles:
 
     @contextmanager
     def completing(self, upload_id: str, parts: Sequence[Part]) -> Iterator[bool]:
-        """Give out no slot of the upload meanwhile. Yield whether the first part's file holds just these parts."""
+        """Yield whether the parts' shared file can become the object as it is.
+
+        No slot of the upload is given out during the block, so the answer stays true.
+        """
         self._completing.add(upload_id)
         try:
-            yield self._file_being_written(upload_id) is None and self._fill_one_file(parts)
+            yield self._file_being_written(upload_id) is None and self._are_one_whole_file(parts)
         finally:
             self._completing.remove(upload_id)
 
@@ -73,7 +77,9 @@ class SharedFiles:
             return None
         file = self._file_being_written(upload_id) or self._file_of_stored_parts(upload_id)
         slot_bytes = file.slot_bytes if file else size_bytes
-        if slot_bytes < max(size_bytes, MIN_PART_BYTES) or number * slot_bytes > _MAX_FILE_BYTES:
+        if slot_bytes < MIN_PART_BYTES:
+            return None  # Only a last part may be this small, so it says nothing of the others' size.
+        if size_bytes > slot_bytes or number * slot_bytes > _MAX_FILE_BYTES:
             return None
         return file or self._new_file(slot_bytes)
 
@@ -99,7 +105,7 @@ class SharedFiles:
         row = self._database.execute(query, (upload_id,)).fetchone()
         return None if row is None else _SharedFile(*row)
 
-    def _fill_one_file(self, parts: Sequence[Part]) -> bool:
+    def _are_one_whole_file(self, parts: Sequence[Part]) -> bool:
         """Return whether the parts lie in one blob, in this order, with no gap and nothing after them."""
         blob = parts[0].blob
         end = 0

@@ -29,6 +29,7 @@ class Uploads:
 
     def start(self, bucket: str, key: str, details: Details) -> Upload:
         now = time.time()
+        # The id begins with the time, so that ids sort by age.
         upload_id = f"{time.time_ns():016x}{secrets.token_hex(16)}"
         self._database.execute(
             "INSERT INTO uploads (id, bucket, key, state, started_at, touched_at, details)"
@@ -51,6 +52,7 @@ class Uploads:
         """
 
         def select(low: bytes, high: bytes) -> sqlite3.Cursor:
+            # Of the uploads to `after_key` itself, only those after `after_id` are left to list.
             return self._database.execute(
                 f"SELECT * FROM uploads WHERE bucket = ? AND state = 'open' AND {key_ranges.IN_RANGE}"
                 " AND (key != ? OR id > ?) ORDER BY key, id",
@@ -109,7 +111,7 @@ class Uploads:
         idle: dict[str, list[tuple[str, int]]] = {}
         for upload_id, blob, size in rows:
             parts = idle.setdefault(upload_id, [])
-            if blob:
+            if blob:  # An upload without parts has one row, whose blob is NULL.
                 parts.append((blob, size))
         return idle
 

@@ -19,7 +19,11 @@ _ENDS = "source_kind = ? AND source_name = ? AND destination_kind = ? AND destin
 
 
 class ExperimentTable:
-    """Says which trials an experiment has, which components a trial or a run has, and which one a job has."""
+    """Records the members of each parent, and the component of each job.
+
+    An experiment's members are trials, and a trial's are components. A run is itself a component, whose members are
+    the components of the jobs that were started in it.
+    """
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -103,12 +107,12 @@ class AssociationTable:
         self, query: AssociationQuery, after: AssociationKey | None, limit: int
     ) -> list[tuple[AssociationKey, Association]]:
         """Return up to `limit` associations with their places, beginning after an earlier one's place."""
-        # The conditions of the WHERE clause, each with the values of its placeholders.
-        tests: dict[str, Sequence[object]] = {"TRUE": ()}
+        # The conditions of the WHERE clause, each with the values of its placeholders. TRUE keeps it from being empty.
+        conditions: dict[str, Sequence[object]] = {"TRUE": ()}
         if query.source:
-            tests["source_kind = ? AND source_name = ?"] = _columns(query.source)
+            conditions["source_kind = ? AND source_name = ?"] = _columns(query.source)
         if query.destination:
-            tests["destination_kind = ? AND destination_name = ?"] = _columns(query.destination)
+            conditions["destination_kind = ? AND destination_name = ?"] = _columns(query.destination)
         optional = {
             "source_type = ?": query.source_type,
             "destination_type = ?": query.destination_type,
@@ -117,14 +121,14 @@ class AssociationTable:
             "created_at >= ? + 0.001": query.created_after,
             "created_at < ?": query.created_before,
         }
-        tests |= {test: (value,) for test, value in optional.items() if value is not None}
+        conditions |= {condition: (value,) for condition, value in optional.items() if value is not None}
         columns = [query.sort_column, "rowid"]
         if after is not None:
-            tests[comes_later(columns, descending=query.descending)] = after
+            conditions[comes_later(columns, descending=query.descending)] = after
         rows = self._database.execute(
-            f"SELECT rowid, * FROM associations WHERE {' AND '.join(tests)}"
+            f"SELECT rowid, * FROM associations WHERE {' AND '.join(conditions)}"
             f" ORDER BY {sort_order(columns, descending=query.descending)} LIMIT {limit}",
-            [value for values in tests.values() for value in values],
+            [value for values in conditions.values() for value in values],
         )
         return [(AssociationKey(row[query.sort_column], row["rowid"]), _association(row)) for row in rows]
 

@@ -1,7 +1,8 @@
 """The table of jobs, and the table of how far each running host's spool has been read.
 
 A job's record is stored whole, as JSON. Its status and times are also columns, so that listings can filter by them. In
-the queries, a `+` before a column keeps SQLite from choosing that column's index over a better one.
+the queries, a `+` before a column keeps SQLite from choosing that column's index over a better one. And
+`kind = coalesce(?, kind)` is an optional filter, which every row passes if the value is None.
 """
 
 from collections.abc import Iterator
@@ -87,7 +88,10 @@ class JobTable:
         return [decode_job(row[0]) for row in rows]
 
     def created_before(self, job: Job, kind: Kind, status: Status | None, *, limit: int) -> Iterator[Job]:
-        """Return the jobs of a kind that a job's key created before it, newest first. None is any status."""
+        """Return the jobs of a kind that a job's key created before it, newest first.
+
+        If `status` is given, only the jobs with that status are returned.
+        """
         rows = self._database.execute(
             "SELECT record FROM jobs WHERE key_id = ? AND created_at < ? AND +kind = ?"
             " AND +status = coalesce(?, status) ORDER BY created_at DESC LIMIT ?",

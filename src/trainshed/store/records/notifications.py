@@ -9,7 +9,7 @@ class Notification(NamedTuple):
     """A message that one target has yet to be sent."""
 
     id: int
-    target: str  # "webhook" or "command".
+    target: str  # "webhook" or "command". Its column is named `channel`.
     message: str  # JSON.
 
 

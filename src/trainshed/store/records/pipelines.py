@@ -62,7 +62,7 @@ class Callback(NamedTuple):
 
 
 class PipelineTables:
-    """Reads and writes those tables. A row goes when its pipeline or execution does."""
+    """Stores definitions, cached results and callback tokens. A row goes when its pipeline or execution does."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -147,6 +147,7 @@ class PipelineTables:
         self._database.execute(query, (msgspec.json.encode(answer), token))
 
     def _entry(self, condition: str, values: tuple[str, ...]) -> CacheEntry | None:
+        """Return the first cached result that meets a condition, which may end with an ORDER BY."""
         query = f"SELECT entry FROM step_cache WHERE {condition} LIMIT 1"
         row = self._database.execute(query, values).fetchone()
         return None if row is None else msgspec.json.decode(row[0], type=CacheEntry)

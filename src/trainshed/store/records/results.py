@@ -62,6 +62,7 @@ class ResultTable:
         """Return the ids of the newest jobs, created before a time, that write above, to or below this address."""
         uri = folder_uri(location)
         above = _folders_above(uri)
+        # The URIs below a folder are those that sort between it and it followed by LAST_CHARACTER.
         overlaps = f"(uri IN ({placeholders(above)}) OR (uri > ? AND uri < ?))"
         values = [*above, uri, uri + LAST_CHARACTER]
         # The `+` keeps SQLite from going through all jobs by their time.
@@ -100,6 +101,7 @@ class ResultTable:
         """Record all that the job wrote, in place of any earlier list."""
         rows = [(job_id, file.name, file.size, file.etag, file.modified_at) for file in files]
         with self._database.transaction():
+            # The delete cascades to the job's rows in `result_files`.
             self._database.execute("DELETE FROM result_lists WHERE job_id = ?", (job_id,))
             self._database.execute("INSERT INTO result_lists VALUES (?)", (job_id,))
             self._database.executemany("INSERT INTO result_files VALUES (?, ?, ?, ?, ?, NULL)", rows)
@@ -152,5 +154,8 @@ def folder_uri(location: Location) -> str:
 
 
 def _folders_above(uri: str) -> list[str]:
-    """Return each start of the URI that ends with a slash."""
+    """Return each start of the URI that ends with a slash.
+
+    For "s3://bucket/a/b", those are "s3:/", "s3://", "s3://bucket/" and "s3://bucket/a/".
+    """
     return [uri[: place + 1] for place, character in enumerate(uri) if character == "/"]

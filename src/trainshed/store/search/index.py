@@ -53,8 +53,9 @@ class SearchIndex:
             ends_at = time.monotonic() + _SLICE_S
             property_ids: dict[str, int] = {}
             with self._database.transaction():
-                for last_id, name in stale:
-                    self._write(kind, last_id, read(name), property_ids)
+                for document, name in stale:
+                    self._write(kind, document, read(name), property_ids)
+                    last_id = document
                     if time.monotonic() > ends_at:
                         break
             await asyncio.sleep(0)
@@ -79,7 +80,7 @@ class SearchIndex:
     def _write(self, kind: Kind, document: int, entry: IndexEntry, property_ids: dict[str, int]) -> None:
         """Replace the values of a document that have changed. `property_ids` saves look-ups between calls."""
         # As in search_values: (document, property, ordinal, element, value). `ordinal` numbers a property's values
-        # from 0. `element` is the position in the document's list, for a property that is inside one.
+        # from 0. `element` is the value's position in the outermost list on the property's path, if there is one.
         rows = set()
         # How many values each property has so far, which is the next ordinal.
         counts: Counter[str] = Counter()
@@ -92,7 +93,7 @@ class SearchIndex:
         old_rows = {tuple(row) for row in stored}
         self._database.executemany(
             "DELETE FROM search_values WHERE document = ? AND property = ? AND ordinal = ?",
-            [row[:3] for row in old_rows - rows],
+            [(document, property_id, ordinal) for _, property_id, ordinal, _, _ in old_rows - rows],
         )
         self._database.executemany("INSERT INTO search_values VALUES (?, ?, ?, ?, ?)", list(rows - old_rows))
         self._database.execute(

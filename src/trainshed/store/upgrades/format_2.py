@@ -22,11 +22,13 @@ _RESULTS_BUCKET = "trainshed-results"
 
 
 def rewrite_rows(connection: sqlite3.Connection) -> None:
+    """Give ids to people's keys, and then rewrite the jobs, the jobs' own keys and the tuning jobs."""
     connection.execute("UPDATE access_keys SET key_id = 'owner' WHERE kind = 'owner'")
     connection.execute("UPDATE access_keys SET key_id = access_key_id WHERE kind IN ('member', 'read-only')")
     # Oldest first, so that a job which submitted another has its key before that one needs it.
     for (job_id,) in connection.execute("SELECT id FROM jobs ORDER BY created_at").fetchall():
         _rewrite_job(connection, job_id)
+    # A job's own key is named after the job, and gets the id of the key that submitted the job.
     connection.execute(
         "UPDATE access_keys SET key_id = coalesce((SELECT key_id FROM jobs WHERE id = access_keys.name), '')"
         " WHERE kind = 'job'"
@@ -42,8 +44,9 @@ def _rewrite_job(connection: sqlite3.Connection, job_id: str) -> None:
     spec["key_id"] = _key_id(connection, spec["submitted_by"], job["created_at"])
     spec["shell"] = spec["options"].pop("shell")
     job["results"] = _results_location(spec)
-    job["shares_results"] = True
-    if job["results"]["type"] == "local" and job["status"] == "in_progress" and not job["attempts"]:
+    job["shares_results"] = True  # In format 1, other jobs could write to the same location.
+    is_waiting_to_start = job["status"] == "in_progress" and not job["attempts"]
+    if job["results"]["type"] == "local" and is_waiting_to_start:
         # It has written nothing yet, so it can still have a folder to itself.
         job["results"] = {"type": "s3", "bucket": _RESULTS_BUCKET, "key": job_id}
         job["shares_results"] = False
@@ -51,7 +54,7 @@ def _rewrite_job(connection: sqlite3.Connection, job_id: str) -> None:
             "INSERT OR IGNORE INTO buckets (name, created_at, region) VALUES (?, ?, '')",
             (_RESULTS_BUCKET, job["created_at"]),
         )
-    if not spec["shell"]:
+    if not spec["shell"]:  # The idle job that `trainshed shell` enters uploads nothing.
         _add_folder(connection, job_id, "results", job["results"])
         if spec["checkpoints"]:
             _add_folder(connection, job_id, "checkpoints", spec["checkpoints"]["location"])
@@ -105,7 +108,11 @@ def _rewrite_tunings(connection: sqlite3.Connection) -> None:
 
 
 def _key_id(connection: sqlite3.Connection, submitted_by: str, submitted_at: float) -> str:
-    """Return the id of the key that had this name at that time. A later key of the name is a stranger's."""
+    """Return the id of the key that had this name at that time, or "revoked-NAME" if that key is gone.
+
+    `submitted_by` is "owner", a key's name, or "job:NAME". A key that was given the name later does not count, since
+    it may be somebody else's.
+    """
     if submitted_by == "owner":
         return "owner"
     if submitted_by.startswith("job:"):
