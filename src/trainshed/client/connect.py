@@ -19,8 +19,8 @@ from trainshed.shim.settings import (
     original_variables,
 )
 
-# A job's options, such as `strict`, travel in one header of its request. The other half of that header is for
-# the interpreter's path and the caller's variables.
+# A job's options, such as `strict`, travel in one header of its request. They may fill half of it, and the rest is
+# for the interpreter's path and the caller's variables.
 _MAX_OPTIONS_BYTES = MAX_HEADER_BYTES // 2
 
 

@@ -1,4 +1,8 @@
-"""The environment variables that point a process's AWS clients at the service."""
+"""The environment variables that point a process's AWS clients at the service.
+
+The change can be undone. Each value of the user's that we replace is saved in a variable of its own, as AWS_REGION is
+in TRAINSHED_SAVED_AWS_REGION, and `original_variables` puts those values back.
+"""
 
 import dataclasses
 import os
@@ -39,42 +43,21 @@ def set_environment(variables: Mapping[str, str]) -> None:
 
 def variables_for(settings: ShimSettings) -> dict[str, str]:
     """Return this process's variables, pointed at the service. The user's own values are saved among them."""
-    services = settings.pass_through  # The services whose calls still go to AWS.
-    own = original_variables(os.environ)  # The user's variables, as they were before any redirection.
-    region = own.get("AWS_REGION") or own.get("AWS_DEFAULT_REGION") or settings.region
-    # Our values for the user's variables. None unsets one.
-    replaced: dict[str, str | None] = {
-        "AWS_ENDPOINT_URL": settings.endpoint,
-        "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS": "false",
-        "AWS_USE_FIPS_ENDPOINT": "false",
-        "AWS_USE_DUALSTACK_ENDPOINT": "false",
-        "AWS_REGION": region,
-        "AWS_DEFAULT_REGION": own.get("AWS_DEFAULT_REGION") or region,
-        **_proxy_exemption(own, settings.endpoint),
-    }
-    if not services:
-        replaced["AWS_EC2_METADATA_DISABLED"] = "true"
-    for name in _SERVED_ENDPOINT_VARIABLES:
-        service = name.removeprefix("AWS_ENDPOINT_URL_").lower()
-        if own.get(name) and service not in services:
-            print_notice(f"{name} is set aside, because trainshed serves that API itself.")
-            replaced[name] = None
-    if "s3" not in services:
-        # S3 clients other than AWS's read further variables. One that the user has set is deliberate, and stays.
-        others = other_s3_variables(settings.endpoint)
-        replaced |= {name: value for name, value in others.items() if not own.get(name)}
-    settings = dataclasses.replace(settings, replaced=replaced)
-    ours = {
-        **replaced,
-        **dict.fromkeys(KEY_VARIABLES),
+    original = original_variables(os.environ)  # As they were before any earlier redirection.
+    redirections = _redirections(original, settings)
+    # The settings record the redirections, so that `original_variables` knows what to undo.
+    settings = dataclasses.replace(settings, replaced=redirections)
+    changes = {
+        **redirections,
+        **dict.fromkeys(KEY_VARIABLES, None),  # Unsets the user's AWS keys and session token.
         "AWS_ACCESS_KEY_ID": settings.access_key_id,
         "AWS_SECRET_ACCESS_KEY": settings.secret,
     }
-    saved = {SAVED_PREFIX + name: own[name] for name in ours if name in own}
+    saved = {SAVED_PREFIX + name: original[name] for name in changes if name in original}
     python_path = STARTUP_FOLDER  # With this on its path, a child Python loads the shim as it starts.
-    if own.get("PYTHONPATH"):
-        python_path += os.pathsep + own["PYTHONPATH"]
-    merged = {**own, **saved, **ours, **settings.to_variables(), "PYTHONPATH": python_path}
+    if original.get("PYTHONPATH"):
+        python_path += os.pathsep + original["PYTHONPATH"]
+    merged = {**original, **saved, **changes, **settings.to_variables(), "PYTHONPATH": python_path}
     return {name: value for name, value in merged.items() if value is not None}
 
 
@@ -85,13 +68,40 @@ def variable_changes(
     return {name: wanted.get(name) for name in {**wanted, **present} if wanted.get(name) != present.get(name)}
 
 
-def _proxy_exemption(own: Mapping[str, str], endpoint: str) -> dict[str, str]:
+def _redirections(original: Mapping[str, str], settings: ShimSettings) -> dict[str, str | None]:
+    """Return the variables that send AWS clients to the service, given the user's own. None unsets a variable."""
+    passed_through = settings.pass_through  # The AWS services whose calls still go to AWS.
+    region = original.get("AWS_REGION") or original.get("AWS_DEFAULT_REGION") or settings.region
+    redirections: dict[str, str | None] = {
+        "AWS_ENDPOINT_URL": settings.endpoint,
+        "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS": "false",
+        "AWS_USE_FIPS_ENDPOINT": "false",
+        "AWS_USE_DUALSTACK_ENDPOINT": "false",
+        "AWS_REGION": region,
+        "AWS_DEFAULT_REGION": original.get("AWS_DEFAULT_REGION") or region,
+        **_proxy_exemption(original, settings.endpoint),
+    }
+    if not passed_through:  # No call goes to AWS, so none needs the credentials of an EC2 instance.
+        redirections["AWS_EC2_METADATA_DISABLED"] = "true"
+    for name in _SERVED_ENDPOINT_VARIABLES:
+        service = name.removeprefix("AWS_ENDPOINT_URL_").lower()
+        if original.get(name) and service not in passed_through:
+            print_notice(f"{name} is set aside, because trainshed serves that API itself.")
+            redirections[name] = None
+    if "s3" not in passed_through:
+        # S3 clients other than AWS's read further variables. One that the user has set is deliberate, and stays.
+        others = other_s3_variables(settings.endpoint)
+        redirections |= {name: value for name, value in others.items() if not original.get(name)}
+    return redirections
+
+
+def _proxy_exemption(original: Mapping[str, str], endpoint: str) -> dict[str, str]:
     """Return the variables that exempt the service from a proxy, which cannot reach our loopback."""
     host = urlsplit(endpoint).hostname
-    has_proxy = any(name.lower() in ("http_proxy", "all_proxy") and value for name, value in own.items())
+    has_proxy = any(name.lower() in ("http_proxy", "all_proxy") and value for name, value in original.items())
     if not has_proxy or host not in ("127.0.0.1", "localhost", "::1"):
         return {}
-    exempt = own.get("no_proxy") or own.get("NO_PROXY")
+    exempt = original.get("no_proxy") or original.get("NO_PROXY")
     if exempt == "*":
         return {}
     return dict.fromkeys(("no_proxy", "NO_PROXY"), f"{exempt},{host}" if exempt else host)

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 # How much of two names must agree, from 0 to 1, for one to count as a misspelling of the other.
 _TYPO_SIMILARITY = 0.8
-FILE_SIMILARITY = 0.75
+FILE_SIMILARITY = 0.75  # The same, for the paths of files.
 _MAX_LISTED = 8
 # The name to give pip, for modules that are imported by another name.
 _PACKAGES = {

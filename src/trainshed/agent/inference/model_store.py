@@ -104,4 +104,4 @@ class ModelStore:
                 self.end_headers()
                 self.wfile.write(body)
 
-        Handler(client, ("service", 0), None)  # type: ignore[arg-type]
+        Handler(request=client, client_address=("service", 0), server=None)  # type: ignore[arg-type]

@@ -13,6 +13,7 @@ from trainshed.agent.monitor.signalling import send
 
 _STOPS_WITHIN_S = 0.2
 _MAX_FREEZE_S = 0.9
+_NOT_YET_STOPPED = ("R", "S", "D")  # Linux's states for running, sleeping and waiting for a disk.
 _freezing = threading.Lock()  # Only one thread at a time may freeze the job.
 
 
@@ -20,7 +21,7 @@ class Freeze:
     """Pauses a job's processes with SIGSTOP, until `thaw` sends SIGCONT. Use it through `frozen`."""
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()  # While it is held, a stopped process stays so.
+        self.lock = threading.Lock()  # A caller holds this to put off `thaw`, even the timer's.
         self._stopped: list[psutil.Process] = []
         self._is_over = False  # `thaw` has run, so nothing more may be stopped.
 
@@ -31,7 +32,7 @@ class Freeze:
         """
         deadline = time.monotonic() + _STOPS_WITHIN_S
         seen = set[psutil.Process]()
-        # One of them may have forked just before its signal.
+        # A process may have forked just before its signal, so look again until no new one turns up.
         while found := [process for process in processes() if process not in seen]:
             seen.update(found)
             # What somebody else has stopped is not ours to continue.
@@ -43,7 +44,7 @@ class Freeze:
                 send(running, signal.SIGSTOP)
             for process in running:
                 for thread in Path(f"/proc/{process.pid}/task").glob("*"):
-                    while _state(thread) in ("R", "S", "D") and time.monotonic() < deadline:
+                    while _state(thread) in _NOT_YET_STOPPED and time.monotonic() < deadline:
                         time.sleep(0.001)
 
     def thaw(self) -> None:
@@ -79,7 +80,7 @@ def is_stopped(thread: Path) -> bool:
 def _state(task: Path) -> str:
     """Return the letter for the state of a process or thread, given by its folder in /proc, or "" if it is gone.
 
-    R runs, S sleeps, D waits for a disk, and T is stopped. The file reads "PID (NAME) STATE ...".
+    The folder's file `stat` reads "PID (NAME) STATE ...".
     """
     with suppress(OSError, IndexError):
         return (task / "stat").read_bytes().rpartition(b")")[2].split()[0].decode()

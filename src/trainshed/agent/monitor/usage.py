@@ -25,7 +25,8 @@ _FIRST_DISK_SAMPLE_S = 1
 _DISK_INTERVAL_S = 10
 _MIN_PAUSE_S = 1
 _MAX_PAUSE_S = 30
-_REPORTS_PER_AGE = 60  # The time between reports is the job's age divided by this.
+_MIN_SPAN_S = 1  # The use of cores is averaged over at least this long.
+_REPORT_AGE_DIVISOR = 60  # The time between reports is the job's age divided by this.
 _MIN_REPORT_INTERVAL_S = 2
 _MAX_REPORT_INTERVAL_S = 60
 
@@ -73,7 +74,8 @@ class UsageMeter:
         if self._thread:
             self._thread.join()
         self._update_peaks(cpu_s=used.cpu_s, memory_bytes=used.memory_bytes, disk_bytes=self._disk_bytes())
-        self._update_peaks(cpu_cores=round(used.cpu_s / max(time.monotonic() - self._started_at, 1), 2))
+        average_cores = used.cpu_s / max(time.monotonic() - self._started_at, _MIN_SPAN_S)
+        self._update_peaks(cpu_cores=round(average_cores, 2))
         return self._peaks
 
     def _keep_sampling(self, reporter: Reporter) -> None:
@@ -96,7 +98,7 @@ class UsageMeter:
     def _report_interval_s(self) -> float:
         """Return the time between reports. It grows, so that a week's job has only some thousands of points."""
         age_s = time.monotonic() - self._started_at
-        return min(max(age_s / _REPORTS_PER_AGE, _MIN_REPORT_INTERVAL_S), _MAX_REPORT_INTERVAL_S)
+        return min(max(age_s / _REPORT_AGE_DIVISOR, _MIN_REPORT_INTERVAL_S), _MAX_REPORT_INTERVAL_S)
 
     def _sample_processes(self) -> None:
         processes = self._processes()
@@ -112,7 +114,8 @@ class UsageMeter:
                 memory = process.memory_full_info() if len(processes) > 1 else process.memory_info()
                 memory_bytes += getattr(memory, "pss", memory.rss)
         now = time.monotonic()
-        cores = (cpu_s - self._peaks.cpu_s) / max(now - self._cpu_at, 1)
+        # Processor time is a running total, so its peak is the total as of the earlier samples.
+        cores = (cpu_s - self._peaks.cpu_s) / max(now - self._cpu_at, _MIN_SPAN_S)
         self._now.update(cpu_cores=round(max(cores, 0), 2), memory_bytes=memory_bytes)
         self._update_peaks(cpu_s=cpu_s)
         self._cpu_at = now
@@ -141,7 +144,7 @@ class UsageMeter:
         """
         answers = {}
         for gpu in self._gpus:
-            import pynvml
+            import pynvml  # Imported here, so that a job without GPUs never loads it.
 
             with suppress(pynvml.NVMLError):
                 pynvml.nvmlInit()

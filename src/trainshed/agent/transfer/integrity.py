@@ -1,4 +1,4 @@
-"""Keeps an object whose file was cut or changed on the store's disk from reaching a job."""
+"""Checks that an object's file on the store's disk is still what was uploaded, so that no job gets damaged data."""
 
 import hashlib
 import os

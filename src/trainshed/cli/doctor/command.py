@@ -13,6 +13,7 @@ from trainshed.client.display.terminal import one_line, plain
 from trainshed.system.home import Home, service_is_elsewhere
 
 _COLOURS = {"ok": "green", "limited": "yellow", "fault": "red"}
+_STATUS_WIDTH = 8
 
 
 @click.command()
@@ -38,13 +39,18 @@ def doctor(ctx: click.Context, repair: bool, backup: Path | None, as_json: bool)
     for result in _examine_all(in_full=as_json):
         results.append(result)
         if not as_json:
-            status = click.style(f"{result.status:<8}", fg=_COLOURS[result.status])
-            click.echo(f"{status} {result.name:<11} {one_line(result.detail)}")
-            if result.cure:
-                click.echo(textwrap.indent(plain(f"Fix: {result.cure}"), " " * 9))
+            _print_result(result)
     if as_json:
         output.print_json([result._asdict() for result in results])
     ctx.exit(1 if any(result.status == "fault" for result in results) else 0)
+
+
+def _print_result(result: CheckResult) -> None:
+    """Print a check's status, name and detail in columns, and any fix below its name."""
+    status = click.style(result.status.ljust(_STATUS_WIDTH), fg=_COLOURS[result.status])
+    click.echo(f"{status} {result.name:<11} {one_line(result.detail)}")
+    if result.cure:
+        click.echo(textwrap.indent(plain(f"Fix: {result.cure}"), " " * (_STATUS_WIDTH + 1)))
 
 
 def _examine_all(*, in_full: bool) -> Iterator[CheckResult]:

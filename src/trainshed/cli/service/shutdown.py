@@ -84,7 +84,8 @@ def _wait_for_service_and_keeper(pid: int, home: Home) -> None:
             f"The service (pid {pid}) is still there after {SHUTDOWN_TIMEOUT_S} s.",
             f"See {home.service_log}.",
         )
-    # Only briefly: the lock may by now be that of a new service, started by a waiting client.
+    # `running_service` finds one until the keeper has let go of the lock. The wait is short, since a waiting client
+    # may have started a new service by now, which will not go away.
     deadline = time.monotonic() + KEEPER_TIMEOUT_S
     while running_service() and time.monotonic() < deadline:
         time.sleep(0.01)

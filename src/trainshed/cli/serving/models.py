@@ -46,6 +46,7 @@ def models(name: str | None, approve: bool, reject: bool, message: str, as_json:
     if name is None and (approve or reject):
         raise click.UsageError("Name the version, as GROUP/VERSION.")
     connection = Connection.open()
+    # The answer is the whole registry, a group (which alone has "versions"), or one package.
     answer: Any = connection.call_api("GET", registry_path(name) if name else "/_trainshed/models")
     if approve or reject:
         answer = _decide(connection, answer, "approved" if approve else "rejected", message)
@@ -130,6 +131,7 @@ def _detail_lines(package: PackageDetails) -> Iterator[str]:
             )
             for each in package["decisions"]
         ],
+        # The registry copies a package's files, so that it serves the bytes that were registered.
         "Its own copies": [(file["role"], one_line(file["copy"])) for file in package["files"]],
     }
     for title, rows in sections.items():

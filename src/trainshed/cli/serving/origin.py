@@ -39,9 +39,9 @@ def origin_lines(sources: Iterable[ShownSource], depth: int = 1) -> Iterator[str
 
 
 def _source_line(source: ShownSource) -> str:
-    label = f"{source['role']} {source['name']}".strip()
+    label = f"{source['role']} {source['name']}".strip()  # As in "input train", or only "model".
     line = one_line(f"{label}: {source['uri']}")
-    if source["change"]:
+    if source["change"]:  # It is "changed" or "deleted".
         line += click.style(f" ({source['change']} since)", fg="yellow")
     return line
 

@@ -40,7 +40,7 @@ def run(command: tuple[str, ...], options: dict[str, Any], pass_through: tuple[s
     active environment's Python, or the first on PATH that has the SDK which the file imports.
     """
     arguments = list(command)
-    if arguments[0].endswith(".py") and (Path(arguments[0]).exists() or not shutil.which(arguments[0])):
+    if _is_python_script(arguments[0]):
         arguments.insert(0, _python_for(Path(arguments[0])))
     elif not shutil.which(arguments[0]):
         problem = "is not executable" if os.path.exists(arguments[0]) else "was not found"
@@ -60,6 +60,11 @@ def run(command: tuple[str, ...], options: dict[str, Any], pass_through: tuple[s
             f"{arguments[0]!r} could not be started: {error.strerror}.",
             "If it is a script, check its #! line and that it has Unix line endings.",
         ) from None
+
+
+def _is_python_script(word: str) -> bool:
+    """Return whether a command's first word needs a Python before it. A .py program found only on PATH does not."""
+    return word.endswith(".py") and (Path(word).exists() or not shutil.which(word))
 
 
 def _python_for(script: Path) -> str:

@@ -33,7 +33,7 @@ class Aws:
 
     def __init__(self, profile: str | None, region: str | None, *, requester_pays: bool = False) -> None:
         self._profile = profile
-        self._region = region
+        self._region = region  # `describe` settles it, if it is None.
         self._payer = {"RequestPayer": "requester"} if requester_pays else {}
         self._clients: dict[str, Any] = {}
 
@@ -59,7 +59,9 @@ class Aws:
             try:
                 return dict(sagemaker.describe_training_job(TrainingJobName=name))
             except ClientError as error:
-                raise missing if "resource not found" in str(error).lower() else error from None
+                if "resource not found" in str(error).lower():
+                    raise missing from None
+                raise
 
     def log_streams(self, job: str) -> list[str]:
         """Return the names of a job's log streams in CloudWatch. Each host has one."""
@@ -151,7 +153,8 @@ def reading(what: str, permission: str) -> Iterator[None]:
 def _advice(error: Any, permission: str) -> str:
     if error.response.get("Error", {}).get("Code") == "InvalidObjectState":
         return "The object is archived. Restore it with `aws s3api restore-object`, or stand in for it with --channel."
-    if error.response["ResponseMetadata"].get("HTTPStatusCode") != 403 and "Denied" not in str(error):
+    is_denied = error.response["ResponseMetadata"].get("HTTPStatusCode") == 403 or "Denied" in str(error)
+    if not is_denied:
         return ""
     advice = f"The credentials must be valid, and allow {permission}."
     return f"{advice} The bucket may also need --requester-pays." if permission.startswith("s3:") else advice

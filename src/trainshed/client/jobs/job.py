@@ -33,7 +33,9 @@ class Job:
         """Private: jobs come from `Estimator.fit` and `Job.attach`."""
         self.name = name
         self._connection = connection
-        self._address = address  # What routes take for it. It is KIND/ID as soon as the id is known.
+        # The text that names the job in our API's URLs. It may start as KIND/NAME, and becomes KIND/ID once an
+        # answer has the id, since a name can be used again for another job.
+        self._address = address
         self._hosts = tuple(hosts)
 
     def __repr__(self) -> str:
@@ -46,6 +48,7 @@ class Job:
         return job_html(details, saved_model(self, details), self.metrics(), self._connection.endpoint)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle only the address, so that unpickling attaches to the job again."""
         return Job.attach, (self._address,)
 
     @classmethod
@@ -111,7 +114,7 @@ class Job:
         path = self._path("curves")
         points: dict[str, list[tuple[float, float]]] = {}
         for series in list_series(self._connection, path):
-            if series["source"] != "resource":
+            if series["source"] != "resource":  # Measurements such as memory use are left out.
                 pieces = read_pieces(self._connection, path, series)
                 of_all_hosts = (
                     point for piece in pieces for point in zip(piece["at"], piece["value"], strict=True)
@@ -216,7 +219,7 @@ def print_logs(
 def reporting_waits(job: Job) -> Iterator[None]:
     """While the block runs, say on stderr what a queued job is waiting for. The first check is after a second."""
     done = threading.Event()
-    printing = threading.Lock()
+    printing = threading.Lock()  # Keeps the thread from printing after the block has ended.
 
     def report() -> None:
         last_reason = None

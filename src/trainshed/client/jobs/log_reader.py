@@ -30,7 +30,7 @@ def read_logs(
     follow: bool,
     deadline: float | None = None,
 ) -> Iterator[tuple[str, str]]:
-    """Yield (host, whole lines) from `line`, which counts from the end if negative.
+    """Yield pages, each a tuple of (host, some whole lines), from `line`, which counts from the end if negative.
 
     `path` is the route of the job's log. With `follow`, go on until the job ends or `time.monotonic()` reaches
     `deadline`. Without it, stop at the present end of the log.
@@ -55,6 +55,7 @@ def without_sdk_set_up(pages: Iterator[tuple[str, str]], job_name: str) -> Itera
             shown += host_filter.lines_to_show(line)
         if shown:
             yield host, "\n".join(shown) + "\n"
+    # A filter may still be holding lines back when the log ends.
     for host, host_filter in filters.items():
         if held := host_filter.release():
             yield host, "\n".join(held) + "\n"
@@ -100,7 +101,8 @@ def _read_host(
         with connection.open_response("trainshed", "GET", path, query=query) as response:
             try:
                 page = response.read()
-            except NETWORK_ERRORS:  # The service went down in mid-answer. Asking again waits for the next.
+            except NETWORK_ERRORS:
+                # The service went down in mid-answer. The repeated request waits until a service is up again.
                 continue
             line = int(response.headers["X-Trainshed-Next-Line"])
             finished = response.headers.get("X-Trainshed-Finished") == "1"

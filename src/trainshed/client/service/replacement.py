@@ -1,6 +1,6 @@
 """Replaces a service that runs outdated code, as after an upgrade of trainshed.
 
-1. `is_outdated` compares our install with the service's origin, which records where its code came from.
+1. `is_outdated` compares our install with the service's `Origin`, its record of the code that it started with.
 2. `_rehearse` checks in a new process that our code could start on this home.
 3. The old service is ended, and the caller starts ours. Under `trainshed serve`, the old keeper starts it.
 
@@ -37,7 +37,7 @@ def retire_outdated(home: Home) -> bool:
     if found is None:
         return False
     if found.in_foreground and not _is_our_install(found, origin):
-        return False  # Whoever runs `trainshed serve` has chosen its install.
+        return False  # It runs under `trainshed serve`, whose user has chosen that install.
     if problem := _rehearse(home):
         print(
             f"trainshed: The service goes on with older code, as this cannot start: {problem}",
@@ -61,17 +61,21 @@ def is_outdated(origin: Origin, home: Home) -> bool:
     Of two installs only one is the later, so they never replace each other in turn.
     """
     theirs = Path(origin.package)
-    if origin.home != str(home.root) or stamp(theirs) != origin.stamp:
+    if origin.home != str(home.root):  # The home has been moved since the service started.
+        return True
+    if stamp(theirs) != origin.stamp:  # A stamp is a digest of the files' names, sizes and times.
         return True
     our_version, their_version = Version(own_version()), Version(origin.version)
     if our_version != their_version:
         return theirs != PACKAGE and our_version > their_version
+    # With equal versions, ours is the later one if its files are newer and really differ.
     return _changed_at(PACKAGE) > _changed_at(theirs) and _content(PACKAGE) != _content(theirs)
 
 
 def _is_our_install(found: ServiceProcesses, origin: Origin | None) -> bool:
     if origin:
         return origin.package == str(PACKAGE)
+    # A service from an early version recorded no origin, so the interpreters' folders are compared.
     return Path(found.python).parent == Path(sys.executable).parent
 
 

@@ -1,6 +1,12 @@
 """Makes a CreateModel request from a training job, a model package or a model's files, for `trainshed deploy`.
 
 `plan_model` works out the model's data, image and handler, and `ModelPlan.create` uploads and creates it.
+
+The handler is the script that has model_fn. It is the one given with --handler, or else it is looked for in the job's
+uploaded code or in the model's own `code/` folder. A package brings its own.
+
+The model server must also know the model's framework. If the image's name does not say which that is, it is guessed
+from what the handler and the training script import.
 """
 
 import os
@@ -74,14 +80,19 @@ class ModelPlan:
     job_name: str | None = None
     package: str | None = None  # The name of the model package whose ARN `data` is.
     image: str = CALLERS_IMAGE
-    program: str | None = None  # The handler, which is the script that has model_fn, relative to its folder.
-    local_handler: LocalHandler | None = None
-    job_code: str | None = None  # The URI of the job's upload, if the handler is in that.
-    job_code_origin: LocalHandler | None = None  # Where that was uploaded from.
-    data_folders: list[Path] = field(default_factory=list)  # They are not code, wherever they lie.
+    program: str | None = None  # The handler's path in its folder. None leaves the choice to the image.
+    local_handler: LocalHandler | None = None  # A handler to upload. It takes the place of `job_code`.
+    job_code: str | None = None  # The URI of code that is already uploaded and has the handler.
+    job_code_origin: LocalHandler | None = (
+        None  # The local handler that `job_code` was packed from, for --reload.
+    )
+    data_folders: list[Path] = field(
+        default_factory=list
+    )  # Local data, which is not uploaded with the handler.
     variables: dict[str, str] = field(default_factory=dict)
-    options: dict[str, Any] = field(default_factory=dict)
-    # The scripts whose imports show the framework. It is None if the image's name does.
+    options: dict[str, Any] = field(default_factory=dict)  # The keywords for `build_options`.
+    # The texts of the scripts from which `create` guesses the framework, together with any local handler. So an empty
+    # list means a guess from that handler alone. None means that no guess is needed.
     scripts_for_framework: list[bytes] | None = None
 
     def create(self, name: str, uploads: S3Location, tags: Mapping[str, str]) -> list[str]:
@@ -105,13 +116,15 @@ class ModelPlan:
             variables["TRAINSHED_SERVER_FRAMEWORK"] = framework_of([*handler, *self.scripts_for_framework])
         if isinstance(self.data, Path):
             self.data = _upload_model(self.connection, self.data, uploads)
-        container = {
-            "Image": self.image,
-            "Environment": variables | self.variables,
-            **_data_fields(self.data),
-        }
+        container: dict[str, Any]
         if self.package:
             container = {"ModelPackageName": self.data, "Environment": self.variables}
+        else:
+            container = {
+                "Image": self.image,
+                "Environment": variables | self.variables,
+                **_data_fields(self.data),
+            }
         request = {
             "ModelName": name,
             "ExecutionRoleArn": role_arn(DEFAULT_ROLE),
@@ -173,8 +186,9 @@ def _job_named(connection: Connection, subject: str) -> JobDetails | None:
     except ServiceDown:
         raise
     except TrainshedError as error:
-        is_ambiguous = isinstance(error, ServiceError) and error.code != "NotFound"
-        if is_ambiguous or subject == "last":
+        # A refusal other than NotFound, as of a name that several jobs have, does not mean that there is no job.
+        is_refused = isinstance(error, ServiceError) and error.code != "NotFound"
+        if is_refused or subject == "last":
             raise
     return None
 
@@ -194,18 +208,32 @@ def _plan_for_job(connection: Connection, job: JobDetails, choices: ModelChoices
     plan = ModelPlan(connection, _model_uri(connection, job), job_name=job["name"])
     plan.data_folders = [path for each in job["inputs"] if (path := local_path(each["source"]))]
     plan.image = choices.image or inference_image(job["image"])
-    described = connection.call_api("GET", job_path(job["address"]))
-    script = script_settings(described.get("HyperParameters", {}), described.get("Environment", {}))
+    _find_handler_and_framework(plan, job, choices)
+    plan.options["interpreter"] = choices.interpreter
+    # The interpreter that has saved a model can load it. One that trainshed built is the image's anyway.
+    trained_with = (job["environment"] or {}).get("interpreter")
+    if trained_with and not choices.image and _is_users_interpreter(connection, trained_with):
+        plan.options.update(interpreter=trained_with, own_python=True)
+    return plan
+
+
+def _find_handler_and_framework(plan: ModelPlan, job: JobDetails, choices: ModelChoices) -> None:
+    """Fill in the plan from the job's uploaded code: the handler, and the scripts that show the framework.
+
+    The handler is sought only if the user gave none, and the framework only if the image does not settle it.
+    """
+    described = plan.connection.call_api("GET", job_path(job["address"]))
+    settings = script_settings(described.get("HyperParameters", {}), described.get("Environment", {}))
+    training_script, code_uri = settings or ("", None)  # A job that ran no script has neither.
     framework = parse_image(plan.image).framework
     environment = job["environment"] or {}
     is_own_container = bool(environment.get("container")) and not choices.image
     must_guess_framework = not _names_framework(plan.image) and not is_own_container
 
-    training_script, code_uri = script or ("", None)
-    code = Code({})
+    code = Code(scripts={})
     needs_code = must_guess_framework or not choices.handler
     if needs_code and code_uri and code_uri.startswith(("s3://", "file://")):
-        code = read_code(connection, parse_location(code_uri))
+        code = read_code(plan.connection, parse_location(code_uri))
     if must_guess_framework:
         plan.scripts_for_framework = [code.scripts.get(training_script, b"")]
         framework = framework_of(plan.scripts_for_framework)
@@ -216,13 +244,6 @@ def _plan_for_job(connection: Connection, job: JobDetails, choices: ModelChoices
             plan.scripts_for_framework.append(code.scripts[program])
         if code.origin:
             plan.job_code_origin = LocalHandler(code.origin, program, alone=code.file_count == 1)
-
-    plan.options["interpreter"] = choices.interpreter
-    # The interpreter that has saved a model can load it. One that trainshed built is the image's anyway.
-    trained_with = environment.get("interpreter")
-    if trained_with and not choices.image and _is_users_interpreter(connection, trained_with):
-        plan.options.update(interpreter=trained_with, own_python=True)
-    return plan
 
 
 def _names_framework(image: str) -> bool:
@@ -258,11 +279,14 @@ def _model_uri(connection: Connection, job: JobDetails) -> str:
                 f"{file['location']} has been {file['change']} since the job {name} wrote it.",
                 "To serve what is there now, give its URI.",
             )
-    is_archive = not files[0]["path"]
+    is_archive = not files[0][
+        "path"
+    ]  # Only the files of an uncompressed model have a path inside its folder.
     return str(files[0]["location"]) if is_archive else f"{results['location']}/model/"
 
 
 def _plan_for_files(connection: Connection, subject: str, choices: ModelChoices) -> ModelPlan:
+    """Return the plan for an archive, a folder or an S3 URI that no job or package describes."""
     path = local_path(subject)
     if path and not path.exists():
         raise NotFound(f"There is no file {path}.", "Give a model.tar.gz, a folder or an s3:// URI.")
@@ -273,7 +297,7 @@ def _plan_for_files(connection: Connection, subject: str, choices: ModelChoices)
         return plan  # The image must know how to load the model.
     if choices.image and _names_framework(choices.image):
         return plan  # There is no framework to guess.
-    plan.scripts_for_framework = []
+    plan.scripts_for_framework = []  # The framework is guessed from the handler alone.
     if not choices.handler:
         scripts = {}
         if subject.endswith(_ARCHIVE_ENDINGS) or (path and path.is_dir()):

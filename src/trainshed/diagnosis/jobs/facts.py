@@ -35,7 +35,7 @@ class UploadedCode(msgspec.Struct, frozen=True, kw_only=True):
     names: tuple[str, ...] = ()  # The paths of its files, relative to the source folder.
     texts: dict[str, bytes] = {}  # The content of its small scripts and settings files.
     origin: str | None = None  # The folder that it was packed from, if our own client did that.
-    names_requirements: bool = False  # ModelTrainer was told of a requirements file.
+    names_requirements: bool = False  # Whether ModelTrainer's SourceCode names a requirements file.
 
     def lines(self) -> Iterator[tuple[str, int, str]]:
         """Yield (file name, line number, line) for each line of each file in `texts`."""
@@ -87,12 +87,12 @@ class JobFacts(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def hyperparameters(self) -> dict[str, str]:
-        """Those that the user chose, as the script gets them."""
+        """The hyperparameters that the user chose, as the script gets them."""
         return users_hyperparameters(self.job)
 
     @property
     def earlier_hyperparameters(self) -> dict[str, str]:
-        """Those of the last job that worked. There are none if no job did."""
+        """The hyperparameters of `last_success`, or none if there is no such job."""
         return users_hyperparameters(self.last_success) if self.last_success else {}
 
     def shown(self, path: str) -> str:

@@ -97,6 +97,6 @@ def _plain(value: Any) -> Any:
         return value.tolist()
     if isinstance(value, datetime.datetime):
         return str(value)
-    if hasattr(value, "getpixel"):
+    if hasattr(value, "getpixel"):  # A PIL image.
         return base64.b64encode(encode_image(value)).decode()
     raise TypeError(f"A {type(value).__name__} cannot be written as JSON.")

@@ -23,7 +23,7 @@ _collective = importlib.import_module("xgboost.collective" if LIBRARY >= (1, 7) 
 
 
 def wait_hostname_resolution(sm_hosts: Sequence[str]) -> None:
-    """Check the names. Those of the job's hosts are known before any script starts."""
+    """Raise if a host has no address. There is nothing to wait for, as addresses are known before a script starts."""
     for host in sm_hosts:
         address_of(host)
 
@@ -32,7 +32,7 @@ def exchange(hosts: Sequence[str], current_host: str, value: Any) -> dict[str, A
     """Return every host's value, by host. The real package lacks this, and built-in XGBoost uses it."""
     if len(hosts) == 1:
         return {current_host: value}
-    return gather(hosts, current_host, min(hosts), _job_port(), value)
+    return gather(hosts, current_host, master_host=min(hosts), port=_job_port(), value=value)
 
 
 def rabit_run(
@@ -49,7 +49,7 @@ def rabit_run(
 ) -> None:
     """Call `exec_fun(**args)` on each host that has data, and end the process on the others."""
     port = first_port or _job_port()
-    has_data = gather(hosts, current_host, min(hosts), port, bool(include_in_training))
+    has_data = gather(hosts, current_host, master_host=min(hosts), port=port, value=bool(include_in_training))
     training_hosts = [host for host in hosts if has_data[host]]
     if not training_hosts:
         raise RuntimeError("No host received training data.")
@@ -102,8 +102,9 @@ class Rabit:
             return RabitHelper(is_master=True, current_host=self.current_host, master_port=self.port)
         is_master = self.current_host == self.master_host
         # Only the master has the tracker's settings, and every host gets them from it.
-        own = self._start_tracker() if is_master else None
-        settings = gather(self.hosts, self.current_host, self.master_host, self.port, own)[self.master_host]
+        own_settings = self._start_tracker() if is_master else None
+        settings_by_host = gather(self.hosts, self.current_host, self.master_host, self.port, own_settings)
+        settings = settings_by_host[self.master_host]
         if LIBRARY >= (2, 1):
             _collective.init(**settings, dmlc_task_id=self.current_host)
         elif LIBRARY >= (1, 7):

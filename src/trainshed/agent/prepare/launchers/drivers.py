@@ -3,8 +3,12 @@
 ModelTrainer and `@remote` upload such scripts, which they call drivers, in a channel of the job. The job's
 command runs the driver, and that starts the user's code, perhaps through torchrun, mpirun or Spark.
 
-`guest_copy` has the paths of our own programs for use inside the job. One of them is "lead", in
-guest/launchers/lead.py, which runs the driver and whatever must run beside it.
+`serve_driver` reads the driver to see which of those it starts, and returns a `Launcher`: the command to run (`argv`),
+the command to show the user (`shown`), and the variables, mounts and folders for PATH (`search_first`) that it needs.
+With `fixes_ports`, the launcher says that the job listens on fixed ports, which would clash with another job's.
+
+A `GuestCopy` has the paths of trainshed's own programs for use inside the job. For torchrun and mpirun, the driver is
+wrapped in one of those, guest/launchers/lead.py, which runs it and whatever must run beside it.
 """
 
 import json
@@ -29,6 +33,7 @@ _FIXED_PORT = re.compile(
     r"|^[^#\n]*\btorchrun +-",  # `torchrun --nnodes 1`, outside a comment.
     re.MULTILINE,
 )
+# The line with which the SDKs' scripts fix the master's port, and the scripts that have it.
 _SDK_PORT = re.compile(rb"^SM_MASTER_PORT = 7777\b", re.MULTILINE)
 _SDK_PORT_FILES = (
     "sm_drivers/scripts/environment.py",
@@ -42,33 +47,32 @@ def serve_driver(
 ) -> Launcher:
     """Return the launcher that the SDK's driver among the job's inputs needs.
 
-    What the driver will start is told by searching its text. Without a driver, `argv` runs as it is.
+    `argv` is the job's command. Without a driver, it runs as it is.
     """
     data = workspace.ml / "input" / "data"
-    script = _read(data / REMOTE_BOOTSTRAP_CHANNEL / "job_driver.sh") or _read(
-        data / "sm_drivers/sm_train.sh"
-    )
+    remote_driver = data / REMOTE_BOOTSTRAP_CHANNEL / "job_driver.sh"
+    model_trainer_driver = data / "sm_drivers" / "sm_train.sh"
+    driver_text = _read(remote_driver) or _read(model_trainer_driver)
     if plan.network.first_port:  # On a Ray node, which jobs share, each job has a block of ports of its own.
         _move_sdk_port(data, Port.MASTER.of(plan))
-    if "smspark-submit" in script:
+    if "smspark-submit" in driver_text:
         variables = host_group_of(plan, plan.hosts).variables()
         return Launcher(
             argv=argv, shown=argv, variables=variables, search_first=(str(guest_copy.spark_submit.parent),)
         )
-    if "mpirun --host" in script or "mpi_driver.py" in script:
+    if "mpirun --host" in driver_text or "mpi_driver.py" in driver_text:
         return _mpi(plan, workspace, guest_copy, argv)
-    if "torchrun --nnodes" in script or "torchrun_driver.py" in script:
+    if "torchrun --nnodes" in driver_text or "torchrun_driver.py" in driver_text:
         return Launcher(
             argv=guest_command(guest_copy, "lead", "--", *argv),
             shown=argv,
             variables=host_group_of(plan, plan.hosts).variables(),
             fixes_ports=True,
         )
-    entry_script = ""
-    with suppress(ValueError, KeyError):
-        entry_script = json.loads(_read(data / "sm_drivers" / "sourcecode.json"))["entry_script"] or ""
-    fixes = bool(_FIXED_PORT.search(script)) or fixes_master_port(plan, data / "code" / entry_script)
-    return Launcher(argv=argv, shown=argv, fixes_ports=fixes)
+    # The command needs nothing from us, but the driver or the user's script may still choose a port of its own.
+    users_script = data / "code" / _entry_script(data)
+    fixes_ports = bool(_FIXED_PORT.search(driver_text)) or fixes_master_port(plan, users_script)
+    return Launcher(argv=argv, shown=argv, fixes_ports=fixes_ports)
 
 
 def runs_mpi_driver(workspace: Workspace) -> bool:
@@ -77,8 +81,18 @@ def runs_mpi_driver(workspace: Workspace) -> bool:
 
 
 def fixes_master_port(plan: HostPlan, script: Path) -> bool:
-    """Return whether the job would not take the free MASTER_PORT that it is given."""
+    """Return whether the job's variables or its script choose MASTER_PORT, where PyTorch's processes meet.
+
+    Otherwise the job takes the free port that we give it.
+    """
     return "MASTER_PORT" in plan.variables or bool(_FIXED_PORT.search(_read(script)))
+
+
+def _entry_script(data: Path) -> str:
+    """Return the path of a ModelTrainer's script in the channel `code`, or "" if the job names none."""
+    with suppress(ValueError, KeyError):
+        return json.loads(_read(data / "sm_drivers" / "sourcecode.json"))["entry_script"] or ""
+    return ""
 
 
 def _move_sdk_port(data: Path, port: int) -> None:
@@ -95,8 +109,10 @@ def _mpi(plan: HostPlan, workspace: Workspace, guest_copy: GuestCopy, argv: tupl
             "Use Torchrun, an estimator's `mpi` distribution, or trainshed.remote with use_mpirun.",
         )
     group = host_group_of(plan, plan.hosts)
-    environment_file = workspace.scratch / "etc-environment"  # SDK v3 appends all variables, keys too.
+    # SDK v3's driver appends all the job's variables, secret keys too, to /etc/environment. So the job gets its own.
+    environment_file = workspace.scratch / "etc-environment"
     environment_file.touch()
+    # With --driver, lead.py gives each host a server that runs the commands which mpirun sends through our ssh.
     options = ["--driver"] if group.workers else []
     return Launcher(
         argv=guest_command(guest_copy, "lead", *options, "--", *argv),
@@ -112,6 +128,7 @@ def _mpi(plan: HostPlan, workspace: Workspace, guest_copy: GuestCopy, argv: tupl
 
 
 def _read(path: Path) -> str:
+    """Return the start of a file's text, or "" if it cannot be read."""
     with suppress(OSError):
         if path.is_file():
             with path.open(errors="replace") as file:

@@ -21,8 +21,8 @@ from trainshed.guest import linux
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.plans.plan import HostPlan
 
-_MODULES = "The kernel needs its modules `bridge` and `veth`: load them with modprobe."
-_SEARCHED = f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin"
+_MODULES_HINT = "The kernel needs its modules `bridge` and `veth`: load them with modprobe."
+_PATH_WITH_SBIN = f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin"
 
 
 class Bridge:
@@ -32,10 +32,10 @@ class Bridge:
         """Make the bridge on the first host, and on any other wait until it exists.
 
         The hosts share `attempt_folder`, where the first leaves the pid of the process that
-        holds the namespaces.
+        holds the namespaces. Afterwards, `users` is a file descriptor of the user namespace.
         """
         self._plan = plan
-        self._ip = shutil.which("ip", path=_SEARCHED) or ""
+        self._ip = shutil.which("ip", path=_PATH_WITH_SBIN) or ""
         if not self._ip:
             raise AttemptFailed("Several hosts need the program `ip`.", "Install the package iproute2.")
         record = attempt_folder / "bridge.json"
@@ -52,7 +52,7 @@ class Bridge:
             time.sleep(0.01)
 
     def connect(self, init_pid: int) -> None:
-        """Give the sandbox of this pid, whose user namespace is `users`, its eth0."""
+        """Give a sandbox its eth0. `init_pid` is its first process, which must have been started inside `users`."""
         plan = self._plan
         port = f"host{plan.hosts.index(plan.host)}"
         address = plan.network.addresses[plan.host]
@@ -67,7 +67,8 @@ class Bridge:
             linux.join(host_network)
             self._run(f"address add {address}/16 dev eth0", "link set eth0 up")
 
-        os.waitpid(in_fork(plug_in, keep=[self.users, self._network], hint=_MODULES), 0)
+        # A fork does the work, since this process could not leave the namespaces again.
+        os.waitpid(in_fork(plug_in, keep=[self.users, self._network], hint=_MODULES_HINT), 0)
 
     def _start_holder(self) -> int:
         """Start a process that keeps the namespaces until this agent ends, and return its pid."""
@@ -77,7 +78,8 @@ class Bridge:
             linux.unshare(linux.NEW_USER | linux.NEW_NETWORK)
             self._run("link add hub type bridge", "link set hub up")
 
-        return in_fork(make, keep=[lifeline], hint=_MODULES, then=lambda: os.read(lifeline, 1))
+        # The fork is the holder. After `make`, it blocks on the lifeline.
+        return in_fork(make, keep=[lifeline], hint=_MODULES_HINT, then=lambda: os.read(lifeline, 1))
 
     def _run(self, *lines: str) -> None:
         """Run these commands of `ip` in the present network namespace. Raises OSError."""

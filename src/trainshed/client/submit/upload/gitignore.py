@@ -1,4 +1,8 @@
-"""Finds the files that git would ignore, also in a folder that is in no repository."""
+"""Finds the files that git would ignore, also in a folder that is in no repository.
+
+`folder_walk.py` starts with the rules that `GitIgnore.inherited` gives, adds those of each folder that it enters, and
+asks `is_ignored` about each entry. A `Rules` holds the patterns of one .gitignore file.
+"""
 
 import fnmatch
 import os
@@ -40,7 +44,7 @@ class _Glob:
 
 
 class Rules:
-    """One file's rules. Those that are plain names are looked up, since a generated list may be long."""
+    """One file's rules. Plain names go in a dictionary, since trying each line of a long file would be slow."""
 
     def __init__(self, lines: Sequence[str], base: Path) -> None:
         self._base = os.path.join(base, "")
@@ -70,11 +74,12 @@ class Rules:
         pattern = line.rstrip(" ")[:-1] if folders_only else line
         rule = _Rule(number, ignores=not pattern.startswith("!"), folders_only=folders_only)
         name = pattern.removeprefix("!")
-        if not _IS_GLOB.search(name):
-            is_anchored = "/" in name
-            self._by_name.setdefault(f"/{name.removeprefix('/')}" if is_anchored else name, []).append(rule)
-        else:
+        if _IS_GLOB.search(name):
             self._globs.append((_Glob(name), rule))
+            return
+        is_anchored = "/" in name
+        key = f"/{name.removeprefix('/')}" if is_anchored else name
+        self._by_name.setdefault(key, []).append(rule)
 
 
 def is_ignored(files: Sequence[Rules], path: Path, *, is_folder: bool) -> bool:
@@ -111,15 +116,17 @@ class GitIgnore:
 
     @staticmethod
     def rules_in(folder: Path) -> list[Rules]:
+        """Return a list with the rules of the folder's .gitignore, or an empty list if it has none."""
         return _read(folder / ".gitignore", folder)
 
     @cached_property
     def tracked(self) -> frozenset[str]:
-        """What is in git's index and the folders above it, relative to the root. Git never ignores those."""
+        """The files that git tracks and their parent folders, relative to the root. Git never ignores those."""
         if self._repository is None:
             return frozenset()
         import subprocess
 
+        # With core.fsmonitor, the repository's settings could make git start another program.
         command = ["git", "-c", "core.fsmonitor=false", "ls-files", "-z"]
         try:
             listing = subprocess.run(command, cwd=self._root, capture_output=True, timeout=60).stdout

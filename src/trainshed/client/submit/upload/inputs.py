@@ -19,12 +19,12 @@ class LocalInputs:
         """An input that has to be uploaded goes into `folder`, under its name."""
         self._connection = connection
         self._folder = folder
-        self._are_uploaded = connection.runs_jobs_elsewhere
+        self._runs_elsewhere = connection.runs_jobs_elsewhere
         self.paths: dict[str, Path] = {}  # By the input's name.
 
     @property
     def need_upload(self) -> bool:
-        return self._are_uploaded and bool(self.paths)
+        return self._runs_elsewhere and bool(self.paths)
 
     def add(self, name: str, place: str) -> str:
         """Return the URI at which the job will read an input. `place` is a local path or an S3 URI."""
@@ -37,11 +37,11 @@ class LocalInputs:
                 "Give a local folder or file, or s3://BUCKET/PREFIX.",
             )
         self.paths[name] = path
-        return f"{self._folder.child(name)}/" if self._are_uploaded else f"file://{path}"
+        return f"{self._folder.child(name)}/" if self._runs_elsewhere else f"file://{path}"
 
     def upload(self) -> None:
         """Upload the inputs, unless the job can read them where they are."""
-        if self._are_uploaded:
+        if self._runs_elsewhere:
             for name, path in self.paths.items():
                 upload_channel(self._connection, name, path, self._folder.child(name))
 

@@ -3,7 +3,7 @@
 A training job passes the hyperparameter `lr` to its script as `--lr VALUE`. A processing job passes a list
 of words as it is. `sharpen.py` tries the advisers here on a failed job, with the diagnosis that its log
 gave. Each returns `Advice` (the steps of a fix, and words for the summary), or None if the failure is not
-of its kind.
+of its kind. A step is None if it cannot be worded for this job, and then the diagnosis keeps its own fix.
 """
 
 import re
@@ -40,7 +40,7 @@ def refused_arguments(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
 def _unknown(facts: JobFacts, left_over: str) -> Advice | None:
     """Return the advice for the words that argparse had no use for."""
     options = _OPTION.findall(left_over)
-    if not options:
+    if not options:  # Only values are left over, as "True" is from `--fast True` if --fast is a switch.
         return _switches_with_values(facts)
     known = _scripts_options(facts)
     given = facts.hyperparameters
@@ -55,7 +55,7 @@ def _unknown(facts: JobFacts, left_over: str) -> Advice | None:
             notes.append(f"The script has no option {option}.")
         if facts.is_processing:
             steps.append(setting(facts, "replace_argument", old=option, new=meant) if meant else None)
-        elif name not in given:
+        elif name not in given:  # No hyperparameter passed this option, so changing one would not help.
             return None
         elif name == "model_dir" and given[name].startswith("s3://"):
             notes.append("The SDK's TensorFlow estimator adds it to every job.")

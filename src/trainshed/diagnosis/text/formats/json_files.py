@@ -54,8 +54,9 @@ def is_document(opening: str) -> bool:
     except (ValueError, RecursionError):
         return False
     if is_list:
-        return event_of(first, 1) is not None and not _is_printed_value(opening)
-    return _is_timed_record(first) and "\n" in opening[:end]  # As `jq '.events[]'` prints them.
+        return event_of(first, line=1) is not None and not _is_printed_value(opening)
+    # Records that follow one another and each span several lines, as `jq '.events[]'` prints them.
+    return _is_timed_record(first) and "\n" in opening[:end]
 
 
 def is_json_lines(opening: str) -> bool:
@@ -135,7 +136,8 @@ class _Cursor:
                 value, end = _decode(self._text, self._at)
             except json.JSONDecodeError as error:
                 is_near_the_end = error.pos > len(self._text) - _NEAR_THE_END_CHARACTERS
-                if not is_near_the_end and not error.msg.startswith("Unterminated string"):
+                may_be_incomplete = is_near_the_end or error.msg.startswith("Unterminated string")
+                if not may_be_incomplete:
                     raise
                 if not self._read_more():
                     raise
@@ -219,7 +221,9 @@ def _parsed_line(line: str) -> Any:
 
 
 def _is_timed_record(value: Any) -> bool:
-    return isinstance(value, dict) and any(name in value for name in TIME_NAMES) and bool(event_of(value, 1))
+    """Return whether a value is an object with a time and a message."""
+    has_time = isinstance(value, dict) and any(name in value for name in TIME_NAMES)
+    return has_time and bool(event_of(value, line=1))
 
 
 def _is_printed_value(opening: str) -> bool:
@@ -228,4 +232,6 @@ def _is_printed_value(opening: str) -> bool:
         _, end = _decode(opening)
     except (ValueError, RecursionError):
         return False
-    return opening[end:].lstrip()[:1] not in ("", "[")
+    # In an export, only another list or the end of the file follows a list.
+    next_character = opening[end:].lstrip()[:1]
+    return next_character not in ("", "[")
