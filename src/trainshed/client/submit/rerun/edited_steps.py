@@ -38,6 +38,7 @@ class UploadedCode(NamedTuple):
     objects: dict[str, Path]  # By name.
     archive: str | None  # The name of the object that holds the user's files, if they are packed.
     files: dict[str, Path]  # The user's files: those in the archive, or else the objects themselves.
+    left_out: list[str]  # The archive's entries that `files` lacks, each with the reason.
 
 
 class Edits(NamedTuple):
@@ -105,6 +106,11 @@ def find_edits(
 def upload_edits(connection: Connection, edits: Edits, place: S3Location) -> str:
     """Upload the edited code below `place`, in the form and with the names that it had, and return its URI."""
     uploaded = edits.uploaded
+    if uploaded.left_out:
+        raise TrainshedError(
+            f"The step's code has {uploaded.left_out[0]!a}, which cannot be uploaded again with your edits.",
+            "Run the program that defines the pipeline, which uploads all the code anew.",
+        )
     source = Source()
     for name, path in uploaded.files.items():
         source.add_file(name, path)
@@ -143,10 +149,19 @@ def _download(connection: Connection, uri: str, scratch: Path) -> UploadedCode:
     objects = _files_in(scratch / "objects")
     for name, path in objects.items():
         if name == SOURCE_ARCHIVE or (is_one_object and name.endswith(".tar.gz")):
-            with gzip.open(path) as packed:
-                _unpacker_for(scratch / "files").add_archive(cast(IO[bytes], packed))
-            return UploadedCode(is_one_object, objects, name, _files_in(scratch / "files"))
-    return UploadedCode(is_one_object, objects, None, objects)
+            left_out = _unpack(path, scratch / "files")
+            return UploadedCode(is_one_object, objects, name, _files_in(scratch / "files"), left_out)
+    return UploadedCode(is_one_object, objects, archive=None, files=objects, left_out=[])
+
+
+def _unpack(archive: Path, folder: Path) -> list[str]:
+    """Unpack an archive, and return the entries that `_files_in` will not find. A link to a file counts as a file."""
+    unpacker = _unpacker_for(folder)
+    with gzip.open(archive) as packed:
+        unpacker.add_archive(cast(IO[bytes], packed))
+    unpacker.finish()
+    folder_links = [path for path in folder.rglob("*") if path.is_symlink() and path.is_dir()]
+    return unpacker.skipped + [f"{path.relative_to(folder)} (a link to a folder)" for path in folder_links]
 
 
 def _unpacker_for(folder: Path) -> Unpacker:
