@@ -83,12 +83,9 @@ class ModelPlan:
     program: str | None = None  # The handler's path in its folder. None leaves the choice to the image.
     local_handler: LocalHandler | None = None  # A handler to upload. It takes the place of `job_code`.
     job_code: str | None = None  # The URI of code that is already uploaded and has the handler.
-    job_code_origin: LocalHandler | None = (
-        None  # The local handler that `job_code` was packed from, for --reload.
-    )
-    data_folders: list[Path] = field(
-        default_factory=list
-    )  # Local data, which is not uploaded with the handler.
+    # The local handler that `job_code` was packed from, for --reload.
+    job_code_origin: LocalHandler | None = None
+    data_folders: list[Path] = field(default_factory=list)  # Local data, left out of the handler's upload.
     variables: dict[str, str] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)  # The keywords for `build_options`.
     # The texts of the scripts from which `create` guesses the framework, together with any local handler. So an empty
@@ -279,9 +276,8 @@ def _model_uri(connection: Connection, job: JobDetails) -> str:
                 f"{file['location']} has been {file['change']} since the job {name} wrote it.",
                 "To serve what is there now, give its URI.",
             )
-    is_archive = not files[0][
-        "path"
-    ]  # Only the files of an uncompressed model have a path inside its folder.
+    # Only the files of an uncompressed model have a path inside the model's folder.
+    is_archive = not files[0]["path"]
     return str(files[0]["location"]) if is_archive else f"{results['location']}/model/"
 
 
