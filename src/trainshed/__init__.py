@@ -37,13 +37,16 @@ _MODULES = {
     "ServiceError": "trainshed.client.service.connection",
 }
 
+# Type checkers must not see `__getattr__`, or they would accept any misspelt name.
 if not TYPE_CHECKING:
     __all__ = list(_MODULES)
 
     def __getattr__(name):
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        value = globals()[name] = getattr(__import__(_MODULES[name], fromlist=[name]), name)
+        module = __import__(_MODULES[name], fromlist=[name])
+        value = getattr(module, name)
+        globals()[name] = value  # Python then finds the name without calling this function.
         return value
 
     def __dir__():

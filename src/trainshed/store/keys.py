@@ -54,7 +54,7 @@ class Key(Struct, frozen=True):
         return self.kind is KeyKind.OWNER
 
     def controls(self, key_id: str) -> bool:
-        """Return whether this key may stop, delete or replace what belongs to `key_id`."""
+        """Return whether this key may stop, delete or replace what the identity `key_id` has created."""
         return self.is_owners or self.key_id == key_id
 
     @property
@@ -126,9 +126,17 @@ class Keys:
     def _find_or_make(self, kind: KeyKind, name: str, *, attempt: int | None = None, key_id: str = "") -> Key:
         if found := self._select("kind = ? AND name = ? AND attempt IS ?", kind.value, name, attempt):
             return found[0]
-        # As long as AWS's, but with a prefix of our own, so that nobody takes it for a leaked AWS key.
+        # The id has the length of AWS's, but a prefix of our own, so that nobody takes it for a leaked AWS key.
         access_key_id = "SHED" + base64.b32encode(secrets.token_bytes(10)).decode()
-        key = Key(access_key_id, _new_secret(), kind, name, attempt, time.time(), key_id or access_key_id)
+        key = Key(
+            access_key_id=access_key_id,
+            secret=_new_secret(),
+            kind=kind,
+            name=name,
+            attempt=attempt,
+            created_at=time.time(),
+            key_id=key_id or access_key_id,
+        )
         self._database.execute(
             "INSERT INTO access_keys (access_key_id, secret, kind, name, attempt, created_at, key_id)"
             " VALUES (?, ?, ?, ?, ?, ?, ?)",

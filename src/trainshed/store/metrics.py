@@ -4,6 +4,13 @@ A series is one named metric of one job. Its row in `metric_series` has its last
 values are in `metric_batches`, where one row packs all that a host reported at one time, so that a flood of values
 costs few rows.
 
+A series' name says where it comes from:
+
+    loss                          one of the job's MetricDefinitions, which makes it a "defined" series
+    trainshed:logged:loss         a metric that an experiment's run has logged
+    trainshed:logged-step:loss    the step of each of those values
+    trainshed:gpu_percent         any other name with this prefix is something that trainshed records unasked
+
 Every value is kept, since charts and exports must show that a metric diverged. AWS's APIs know only the values that
 CloudWatch can hold, so `final`, `series` and `summaries` leave the others out.
 """
@@ -28,9 +35,10 @@ LOGGED = f"{OURS}logged:"
 LOGGED_STEPS = f"{OURS}logged-step:"
 
 _DEFINED = f"name NOT GLOB '{OURS}*'"  # Is true of the series that come from a MetricDefinition.
+# One of the pages from `Metrics.pages` ends when it reaches either of these.
 _PAGE_BATCHES = 2000
 _PAGE_POINTS = 50_000
-_OUTLINE_BATCHES = 200
+_OUTLINE_BATCHES = 200  # `Metrics.outline` reads a series whole only if it has fewer batches.
 _VALUE_BYTES = 8  # Values are packed as little-endian doubles.
 # Merges a batch's statistics into those of its series, by Chan's formula for the variance. `squares` is the sum of the
 # squared distances from the mean. A plain sum of squares would lose a small spread around a large mean.
@@ -108,6 +116,7 @@ class Metrics:
 
     def statistics(self, job_id: str) -> dict[str, Statistics]:
         """Return the statistics of each series that was defined or logged, by its name."""
+        # The other series have a `count` of 0, as do those with no value that CloudWatch can hold.
         rows = self._database.execute(
             "SELECT * FROM metric_series WHERE job_id = ? AND count ORDER BY id", (job_id,)
         )
@@ -139,7 +148,8 @@ class Metrics:
         )
         points = []
         for name, at, value, ends_finite in self._database.execute(query, (job_id,)):
-            is_nan = not ends_finite and fits_cloudwatch(value)  # See `_set_last_value`.
+            # NaN is stored as 0. So a value that fits, although the row says that it does not, was NaN.
+            is_nan = not ends_finite and fits_cloudwatch(value)
             points.append(MetricPoint(name, at, math.nan if is_nan else value))
         return points
 
@@ -167,14 +177,15 @@ class Metrics:
             f"SELECT at, rowid, host, samples {_IN_RANGE} AND (at, rowid) > (?, ?) ORDER BY at, rowid LIMIT ?"
         )
         # The time and the rowid of the last batch that was read.
-        at = 0.0
-        row = 0
+        last_at = 0.0
+        last_rowid = 0
         while True:
             page: list[MetricBatch] = []
             point_count = 0
-            parameters = (job_id, name, at, math.inf, at, row, _PAGE_BATCHES)
+            parameters = (job_id, name, last_at, math.inf, last_at, last_rowid, _PAGE_BATCHES)
             with closing(self._database.execute(query, parameters)) as rows:
-                for at, row, host, samples in rows:  # noqa: B007 (The next page starts after this row.)
+                for at, rowid, host, samples in rows:
+                    last_at, last_rowid = at, rowid
                     page.append(MetricBatch(at, host, _unpack(samples)))
                     point_count += len(page[-1].values)
                     if point_count >= _PAGE_POINTS:
@@ -195,16 +206,16 @@ class Metrics:
                 query, (job_id, last.name, start_at, math.inf, host, limit)
             ).fetchall()
 
-        rows = batches(0, _OUTLINE_BATCHES)
+        rows = batches(start_at=0, limit=_OUTLINE_BATCHES)
         if len(rows) == _OUTLINE_BATCHES:
             first_at = rows[0][0]
             # The series is long, so take one batch from each of `count` evenly spaced moments.
             moments = [first_at + (last.at - first_at) * n / count for n in range(count)]
-            rows = [row for moment in moments for row in batches(moment, 1)]
+            rows = [row for moment in moments for row in batches(moment, limit=1)]
         packed = b"".join(samples for _, samples in rows)
         total = len(packed) // _VALUE_BYTES
         step = max(math.ceil(total / count), 1)
-        places = range(0, total - 1, step)
+        places = range(0, total - 1, step)  # `last` takes the place of the final value.
         values = [struct.unpack_from("<d", packed, _VALUE_BYTES * place)[0] for place in places]
         return [*values, last.value]
 

@@ -7,7 +7,7 @@ import tarfile
 from collections.abc import Iterator
 from typing import IO, cast
 
-MAX_SOURCE_ENTRIES = 1_000_000
+MAX_SOURCE_ENTRIES = 1_000_000  # The most files that the archive of a job's code may have.
 _MAX_HEADER_BYTES = 64 << 10
 # Where a header has the size of the entry's content, in octal digits, and the entry's type.
 _SIZE_FIELD = slice(124, 136)
@@ -28,7 +28,9 @@ def read_members(tar_stream: IO[bytes]) -> Iterator[tuple[tarfile.TarInfo, IO[by
             return  # It is empty, and on Python 3.10 `tar.next()` would fail.
         while member := tar.next():
             # `tar.offset` is where the next header starts, and `member.offset_data` where this content does.
-            if member.size < 0 or tar.offset - member.offset_data > member.size + tarfile.BLOCKSIZE:
+            occupied_bytes = tar.offset - member.offset_data
+            largest_padded_bytes = member.size + tarfile.BLOCKSIZE
+            if member.size < 0 or occupied_bytes > largest_padded_bytes:
                 raise tarfile.ReadError("an entry has a false size")
             limited.until = tar.offset + _MAX_HEADER_BYTES  # Allows this content, and the next header.
             # Forget the headers that tarfile has kept so far.
@@ -48,7 +50,7 @@ def has_more_entries(tar_stream: IO[bytes], limit: int, *, within_bytes: int) ->
     while count <= limit:
         header = tar_stream.read(tarfile.BLOCKSIZE)
         try:
-            size = int(header[_SIZE_FIELD].rstrip(b"\0"), 8)
+            size = int(header[_SIZE_FIELD].rstrip(b"\0"), base=8)
         except ValueError:
             return False
         if header[_TYPE_FIELD] not in _EXTENDED_HEADERS:

@@ -12,13 +12,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-# Below a longer path, an entry's own path could be more than the system takes.
+# Linux takes paths of up to 4095 bytes. This leaves room for a slash and an entry's name of up to 255.
 _MAX_FOLDER_PATH_BYTES = 4095 - 256
 _WORTH_A_CHECK_BYTES = 16 << 20
 _KERNEL_COPY_BYTES = 8 << 20
 _CANNOT_COPY_IN_KERNEL = (errno.EXDEV, errno.EINVAL, errno.ENOSYS, errno.EPERM, errno.EOPNOTSUPP)
 # Opening fails with these if a part of the path is a link or no folder, or the file is a socket.
 _NO_FILE = (errno.ELOOP, errno.ENOTDIR, errno.ENXIO)
+# Flags that open a folder, and refuse a link to one. With Linux's O_PATH, the folder need not be readable.
 _FOLDER_ONLY = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
@@ -38,7 +39,7 @@ def walk(folder: Path | str, prefix: str = "") -> Iterator[tuple[str, os.DirEntr
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             continue  # A running job may change its folders under us.
         except OSError as error:
-            if error.errno != errno.ELOOP:
+            if error.errno != errno.ELOOP:  # ELOOP means that links in the path go round in a circle.
                 raise
             continue
         for entry in entries:
@@ -69,6 +70,7 @@ def open_real_file(path: Path) -> IO[bytes]:
             above = descriptor
             descriptor = os.open(part, _FOLDER_ONLY, dir_fd=above)
             os.close(above)
+        # Without O_NONBLOCK, opening a FIFO would wait for a writer.
         file = os.open(path.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=descriptor)
     except OSError as error:
         number = errno.ENOENT if error.errno in _NO_FILE else error.errno
@@ -102,7 +104,7 @@ def remove_tree(path: Path) -> None:
             return
     with contextlib.suppress(RecursionError):
         shutil.rmtree(path, ignore_errors=True)
-        # Only now, since looking for locked folders in a whole tree takes as long as removing it.
+        # Locked folders are looked for only in what is left, since searching a whole tree is as slow as removing it.
         open_folders(path)
         shutil.rmtree(path, ignore_errors=True)
     if os.path.isdir(path) and not os.path.islink(path):
@@ -138,7 +140,9 @@ def copy_file(source: Path | str, target: Path | str) -> None:
 
 
 def copy_in_kernel(source: IO[bytes], target: IO[bytes], max_bytes: int = _KERNEL_COPY_BYTES) -> int:
-    """Copy the next few megabytes between two unread or flushed files, and return how many bytes that was.
+    """Copy the next few megabytes from one file to another, and return how many bytes that was.
+
+    The kernel bypasses Python's buffers, so the source must have read nothing ahead, and the target must be flushed.
 
     It returns 0 at the source's end, and also where the kernel cannot do it. So copy any rest by hand.
     """

@@ -33,8 +33,11 @@ def take_inventory(config: Config) -> Inventory:
     if config.fake_gpus == 0:
         return Inventory((), "The config sets `fake_gpus` to 0.")
     if config.fake_gpus:
-        numbers = range(config.fake_gpus)
-        return Inventory(tuple(Gpu(n, f"GPU-fake-{n}", "Fake GPU", 16 << 30, fake=True) for n in numbers))
+        fakes = tuple(
+            Gpu(index=n, uuid=f"GPU-fake-{n}", name="Fake GPU", memory_bytes=16 << 30, fake=True)
+            for n in range(config.fake_gpus)
+        )
+        return Inventory(fakes)
     allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
     restricted = f"The service was started with CUDA_VISIBLE_DEVICES={allowed!r}."
     if allowed in ("", "-1"):
@@ -83,9 +86,9 @@ def _list_devices() -> Inventory:
     if not gpus:
         problem = " ".join(problems) or "The NVIDIA driver is loaded, but finds no GPU device."
         return Inventory((), problem, is_broken=bool(problems) or _has_nvidia_card())
-    # To CUDA, a card's number means its first MIG device, so the further ones come last. A failed card gets no number.
+    # To CUDA, a card's number means its first MIG device, so the further ones come last.
     gpus += further_slices
-    # CUDA may or may not count a card that has failed, so our numbers could name the wrong GPUs. A UUID cannot.
+    # We give a failed card no number, but CUDA may. Our numbers could then name the wrong GPUs, and a UUID cannot.
     by_uuid = bool(problems) or any(gpu.by_uuid for gpu in gpus)
     numbered = tuple(replace(gpu, index=index, by_uuid=by_uuid) for index, gpu in enumerate(gpus))
     return Inventory(numbered, " ".join(problems))
@@ -122,7 +125,7 @@ def _describe(handle: object, device: str) -> Gpu:
         memory_bytes = int(pynvml.nvmlDeviceGetMemoryInfo(handle).total)
     uuid = pynvml.nvmlDeviceGetUUID(handle)
     name = pynvml.nvmlDeviceGetName(handle)
-    return Gpu(0, uuid, name, memory_bytes, device=device)
+    return Gpu(index=0, uuid=uuid, name=name, memory_bytes=memory_bytes, device=device)
 
 
 def _visible(gpus: Sequence[Gpu], allowed: str) -> tuple[Gpu, ...]:
@@ -143,8 +146,10 @@ def _has_nvidia_card() -> bool:
         if not is_nvidia or not (card / "class").read_text().startswith(_DISPLAY_CLASS):
             continue
         driver = (card / "driver").resolve().name
-        # A container that is denied the GPU has no /dev/nvidiactl. A virtual machine's card has the driver vfio-pci.
+        is_for_virtual_machine = driver == "vfio-pci"
+        # A container that is denied the GPU has no /dev/nvidiactl.
         is_withheld = driver == "nvidia" and not os.path.exists("/dev/nvidiactl")
-        if driver != "vfio-pci" and not is_withheld:
-            return True
+        if is_for_virtual_machine or is_withheld:
+            continue
+        return True
     return False

@@ -20,10 +20,10 @@ class Home:
         self.root = root
         self.config = root / "config.toml"
         self.last_good_config = root / "config.last-good"
-        self.rules = root / "rules.toml"
+        self.rules = root / "rules.toml"  # The user's own rules for diagnosing failures.
         self.database = root / "state.db"
         self.address = root / "service.json"  # The port, which outlives the service.
-        self.serving = root / "serving.json"  # The flags of `serve`, for as long as jobs depend on them.
+        self.serving = root / "serving.json"  # The flags of `trainshed serve`, for the next service.
         self.origin = root / "origin.json"  # The machine and the code of the latest service.
         self.tls = root / "tls"
         self.credentials = root / "credentials.json"  # The owner's key, for clients.
@@ -101,7 +101,10 @@ def take_lock(file: BinaryIO, *, shared: bool = False, patience_s: float = 0) ->
 
 
 def write_private(path: Path, fields: Mapping[str, object]) -> None:
-    """Replace a JSON file that only its owner may read. An unchanged one needs no free disk."""
+    """Replace a JSON file that only its owner may read.
+
+    Nothing is written if the file already has this content, so that the call then works on a full disk too.
+    """
     content = json.dumps(fields).encode()
     if path.exists() and path.read_bytes() == content:
         return

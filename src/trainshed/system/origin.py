@@ -36,7 +36,10 @@ class Origin(NamedTuple):
     def is_another_machine(self) -> bool:
         # A laptop changes its name with the network, and any machine changes its boot id with a restart.
         # So either one alone may differ on the same machine.
-        return self.host_name != os.uname().nodename and (not self.boot_id or self.boot_id != _boot_id())
+        if self.host_name == os.uname().nodename:
+            return False
+        is_same_boot = bool(self.boot_id) and self.boot_id == _boot_id()
+        return not is_same_boot
 
 
 @cache

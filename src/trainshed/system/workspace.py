@@ -63,8 +63,9 @@ class Workspace:
         """
         folders = {"checkpoints": self.checkpoint_folder(checkpoints)}
         folders |= {word: self.host_path(path) for word, path in paths.items()}
-        return {
-            word: folder
-            for word, folder in folders.items()
-            if folder and not folder.is_symlink() and next(walk(folder), None)
-        }
+        return {word: folder for word, folder in folders.items() if folder and _has_content(folder)}
+
+
+def _has_content(folder: Path) -> bool:
+    """Return whether a folder has any entry. A link that a job has put in the folder's place is not followed."""
+    return not folder.is_symlink() and next(walk(folder), None) is not None

@@ -10,7 +10,10 @@ has been copied. `_Snapshot.take` goes through these steps:
 4. Copy the pinned files. One that has not changed since the earlier backup is linked from there.
 5. Check the copy against the database. If the service removed a file before it was pinned, `back_up` tries again.
 
-`backup_folder.py` describes the result, and `contents.py` says which files are taken.
+The backup's folder has the blobs, which its snapshots share, and a numbered snapshot with all other files. Its label
+says which snapshot is complete, so writing the label is what makes the new snapshot replace the earlier one.
+
+`backup_folder.py` describes that folder, and `contents.py` says which files are taken.
 """
 
 import itertools
@@ -128,8 +131,8 @@ class _Snapshot:
         self.number = number
         self.taken_at = time.time()
         self._copier = Copier()
-        self._stored = set(blobs_in(folder.root))  # The blobs that earlier backups have copied.
-        self._blobs: set[str] = set()  # The blobs that this snapshot needs.
+        self._earlier_blobs = set(blobs_in(folder.root))  # Earlier backups have copied these.
+        self._needed_blobs: set[str] = set()  # The blobs of this snapshot, which `take` finds.
         self._pins: dict[str, Path] = {}  # By the file's name.
         self._pin_numbers = itertools.count()
         self._problems: list[str] = []
@@ -145,8 +148,9 @@ class _Snapshot:
         self._pin_new_blobs()
         with self._quiet_moment() as (connection, state_pins):
             expected = expected_files(connection)
+            # Garbage is the blobs that the service is about to remove.
             present = self._pin_new_blobs() - garbage_files(connection)
-            self._blobs = present | {name for name in expected if is_blob(name)}
+            self._needed_blobs = present | {name for name in expected if is_blob(name)}
             job_pins = {name: self._pin(name, path) for name, path in job_files(home, connection)}
             copy_database(connection, self._place(home.database.name))
         other_pins = state_pins | job_pins  # Of all files but the blobs and the database.
@@ -154,14 +158,15 @@ class _Snapshot:
         for name, source in other_pins.items():
             self._copy_if_changed(name, source)
         self._copy_blobs(expected)
+        # A file that could not be linked is its own pin, so the service may have removed it meanwhile.
         if not all(os.path.lexists(pin) for pin in state_pins.values()):
-            return None  # A state file that could not be linked has been removed.
+            return None
         lacking = self._fill_gaps(expected)
         if lacking and self._was_any_removed_meanwhile(lacking):
             return None
         self._copier.flush()
         problems = [*map(str, lacking), *self._problems]
-        file_count = len(self._blobs) + len(other_pins) + 1  # With the database.
+        file_count = len(self._needed_blobs) + len(other_pins) + 1  # With the database.
         return BackupReport(file_count, self._copier.copied_bytes, problems)
 
     def remove_earlier(self) -> None:
@@ -169,7 +174,7 @@ class _Snapshot:
         for snapshot in self._folder.root.glob("snapshot-*"):
             if snapshot != self._folder.snapshot(self.number):
                 remove_tree(snapshot)
-        for name in self._stored - self._blobs:
+        for name in self._earlier_blobs - self._needed_blobs:
             self._place(name).unlink()
         for draft in self._folder.root.glob(f"objects/*/{DRAFT_NAME}"):
             draft.unlink()
@@ -209,12 +214,12 @@ class _Snapshot:
     def _pin_new_blobs(self) -> set[str]:
         """Pin the objects' files that the backup lacks, and return the names of all in the home."""
         names = set(blobs_in(self._home.root))
-        for name in names - self._stored - self._pins.keys():
+        for name in names - self._earlier_blobs - self._pins.keys():
             self._pin(name, self._home.root / name)
         return names
 
     def _pin(self, name: str, path: Path) -> Path:
-        """Return a path of the file that outlasts its removal, or its own if it cannot be linked."""
+        """Make a hard link to the file, and return the link's path. If that fails, return the file's own path."""
         pin = self._home.backing_up / str(next(self._pin_numbers))
         try:
             os.link(path, pin, follow_symlinks=False)
@@ -226,21 +231,25 @@ class _Snapshot:
     def _copy_blobs(self, expected: Mapping[str, Expected]) -> None:
         """Copy the blobs of which the backup has no complete copy yet."""
         whole = {
-            name for name in self._blobs & self._stored if self._is_stored_whole(name, expected.get(name))
+            name
+            for name in self._needed_blobs & self._earlier_blobs
+            if self._is_stored_whole(name, expected.get(name))
         }
-        for name in whole:  # Another hard link to such a blob then needs no copy of its own.
+        # Tell the copier of the copies that exist, so that a new hard link to such a blob is linked and not copied.
+        for name in whole:
             with suppress(FileNotFoundError):
                 self._copier.remember((self._home.root / name).stat(), self._place(name))
-        for name in sorted(self._blobs - whole):
+        for name in sorted(self._needed_blobs - whole):
             self._copy(name, self._pins.get(name, self._home.root / name))
 
     def _is_stored_whole(self, name: str, expected: Expected | None) -> bool:
         """Return whether an earlier backup's copy of a blob will do. An unfinished upload's blob may have new parts."""
-        if expected is None:
+        if expected is None:  # The database does not name the blob, so there is no size to check.
             return True
         return not expected.may_be_longer and expected.fits(size_of(self._place(name)))
 
     def _copy_if_changed(self, name: str, source: Path) -> None:
+        """Copy a file into the snapshot, or link the earlier snapshot's copy if the file has not changed since."""
         earlier = self._folder.locate(self.number - 1, name)
         if _looks_the_same(source, earlier):
             self._copier.link_or_copy(earlier, self._place(name))
@@ -250,6 +259,7 @@ class _Snapshot:
             self._copy(name, source)
 
     def _copy(self, name: str, source: Path) -> None:
+        """Copy a file into the backup. One that is gone is passed over, and one that is unreadable is reported."""
         if not os.path.lexists(source):
             return  # If the database needs it, the check at the end says so.
         if not source.is_symlink() and (source.is_dir() or not os.access(source, os.R_OK)):
@@ -266,7 +276,8 @@ class _Snapshot:
         lacking = []
         for mismatch in find_mismatches(expected, self._place):
             earlier = self._folder.locate(self.number - 1, mismatch.name)
-            if (size_of(earlier) or 0) > (mismatch.size_bytes or 0):
+            earlier_has_more = (size_of(earlier) or 0) > (mismatch.size_bytes or 0)  # None means no file.
+            if earlier_has_more:
                 self._copier.link_or_copy(earlier, self._place(mismatch.name))
             if not mismatch.expected.fits(size_of(self._place(mismatch.name))):
                 lacking.append(mismatch)

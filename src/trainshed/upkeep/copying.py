@@ -28,7 +28,7 @@ class Copier:
         status = source.lstat()
         if source.is_symlink():
             draft.symlink_to(os.readlink(source))
-        elif not _try_link(self._copies.get(_identity(status)), draft):
+        elif not self._link_to_earlier_copy(status, draft):
             copy_file(source, draft)
             sync_path(draft)
             # The time from before the copy, so that a file which grew meanwhile counts as changed.
@@ -66,6 +66,11 @@ class Copier:
             self.make_folder(folder.parent)
             folder.mkdir()
 
+    def _link_to_earlier_copy(self, source: os.stat_result, draft: Path) -> bool:
+        """Make the draft a hard link to this file's copy under another name. Return False if that cannot be done."""
+        earlier = self._copies.get(_identity(source))
+        return earlier is not None and _try_link(earlier, draft)
+
     def _draft_for(self, target: Path) -> Path:
         self.make_folder(target.parent)
         draft = target.with_name(DRAFT_NAME)
@@ -78,9 +83,7 @@ def _identity(status: os.stat_result) -> tuple[int, ...]:
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def _try_link(source: Path | None, target: Path) -> bool:
-    if source is None:
-        return False
+def _try_link(source: Path, target: Path) -> bool:
     try:
         os.link(source, target)
     except OSError:

@@ -36,7 +36,8 @@ def remove_home(home: Home) -> list[Path]:
                 )
             end_service(home, found)
         _end_agents(home)
-        # The locks go last: they mark the folder as a home for a second try, and keep other commands waiting.
+        # The lock files are removed last. Until then they keep other commands waiting, and let `is_home` recognise
+        # the folder if this removal is interrupted.
         for entry in sorted(home.root.iterdir(), key=lambda entry: entry.suffix == ".lock"):
             if _is_ours(home, entry):
                 remove_tree(entry)
@@ -50,6 +51,7 @@ def _is_ours(home: Home, entry: Path) -> bool:
     for path in vars(home).values():  # Every attribute of a Home is a path. Half-written files end in .new.
         if entry in (path, path.with_suffix(".new")):
             return True
+    # The database and the service's log have companions with longer names, such as state.db-wal.
     return entry.name.startswith((home.database.name, home.service_log.name))
 
 

@@ -1,5 +1,8 @@
 """Fills an empty home from a backup, for `trainshed restore`.
 
+A backup's folder has the blobs, which are the objects' files, and a snapshot: a subfolder with the database and all
+other files. Its label says which snapshot is complete. `backup_folder.py` has the details.
+
 The file `Home.restoring` is written first and removed last. While it exists, no service opens the home, and a restore
 of the same backup may be run again. The service later finds that the jobs which were running at the time of the backup
 have lost their hosts, and it runs those that were queued.
@@ -43,7 +46,7 @@ class _Unfinished(NamedTuple):
 
 
 def restore(home: Home, root: Path) -> RestoreReport:
-    """Copy the backup in `root` into the home, which no service will open until that is complete."""
+    """Copy the backup in the folder `root` into the home, which no service will open until that is complete."""
     folder = BackupFolder(root)
     if home.root.is_relative_to(root):
         raise TrainshedError(f"{home.root} is inside the backup.", "Set TRAINSHED_HOME to another folder.")
@@ -66,7 +69,8 @@ def restore(home: Home, root: Path) -> RestoreReport:
             copier.flush()
             home.restoring.unlink()
             sync_path(home.root)
-            problems = [str(mismatch) for mismatch in find_mismatches(expected, home.root.joinpath)]
+            mismatches = find_mismatches(expected, locate=home.root.joinpath)
+            problems = [str(mismatch) for mismatch in mismatches]
     jobs = [job for job in unfinished if not job.is_replica]
     return RestoreReport(
         label.taken_at,
@@ -120,7 +124,10 @@ def _begin(home: Home, label: Label) -> None:
 
 
 def _mark_hosts_as_started(home: Home, unfinished: list[_Unfinished], copier: Copier) -> None:
-    """Give each running host a spool, so that the service finds it lost and does not start it again."""
+    """Give each host that was running an empty spool.
+
+    A spool shows that an agent has claimed the host. So the service finds the host lost, and does not start it again.
+    """
     for job in unfinished:
         for name in job.host_folders:
             copier.make_folder(home.jobs / name)

@@ -32,7 +32,11 @@ _FORBIDDEN = (errno.EACCES, errno.EPERM, errno.EROFS)
 
 
 class LinkedFolder(LinkedBucket):
-    """A bucket that is a local folder. An object's `blob` is its file's real path."""
+    """A bucket that is a local folder. An object's `blob` is its file's real path.
+
+    `LinkedBucket` documents the methods that are overridden here. Its `read`, `put` and `delete` call `_read_piece`,
+    `_put` and `_delete`.
+    """
 
     def __init__(self, name: str, link: FolderLink) -> None:
         super().__init__(name, link)
@@ -87,6 +91,7 @@ class LinkedFolder(LinkedBucket):
                 raise
             if not _is_object(key, path, status):
                 return None
+        # Only the extension is passed, since `guess_type` would read a whole key as a URL.
         kind, compression = mimetypes.guess_type("file" + os.path.splitext(key)[1])
         headers = {"content-type": kind} if kind and not compression else {}
         return self._object(key, path, status, Details(headers=headers))
@@ -111,12 +116,14 @@ class LinkedFolder(LinkedBucket):
     def _read_piece(self, stored: StoredObject, piece: range) -> bytes:
         with self._translating_errors(stored.key):
             try:
+                # The file may have been replaced. These flags refuse a link, and do not wait at a FIFO.
                 descriptor = os.open(stored.blob, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
             except FileNotFoundError:
                 raise self._changed(stored) from None
             with open(descriptor, "rb") as file:
                 file.seek(piece.start)
                 content = file.read(len(piece))
+                # The ETag is checked after the read, so that a change during the read is noticed too.
                 if len(content) != len(piece) or _etag(os.fstat(descriptor)) != stored.etag:
                     raise self._changed(stored)
         return content
@@ -199,7 +206,9 @@ class LinkedFolder(LinkedBucket):
         """
         parent, _, name = key.removesuffix("/").rpartition("/")
         folder = self._real_path(parent)
-        return Path(folder, name) if folder and self._real_path(key) else None
+        if folder is None or self._real_path(key) is None:
+            return None
+        return Path(folder, name)
 
     def _object(self, key: str, path: str, status: os.stat_result, details: Details) -> StoredObject:
         size = 0 if key.endswith("/") else status.st_size

@@ -3,6 +3,8 @@
 The walk goes depth first through sorted names. A subfolder's name gets a slash before sorting, which makes this the
 order of whole keys. Subfolders that lie outside the prefix, or before the page's start, are never opened, so a page
 costs little even in a huge tree.
+
+`folder + LAST_CHARACTER` sorts after the keys that start with `folder`, and so stands for the end of that folder.
 """
 
 import os
@@ -22,11 +24,11 @@ DRAFT_PREFIX = ".trainshed-draft-"  # Of a file that is still being written, whi
 # A folder's names are remembered only if the folder is large, and has not changed for a while. One that changed
 # more recently could change again without getting a new time stamp.
 _SETTLED_NS = 2 * 10**9
-_WORTH_REMEMBERING_BYTES = 64 << 10
+_WORTH_REMEMBERING_BYTES = 64 << 10  # The size of the folder's own list of names, and not of its files.
 
 
 class FolderWalk:
-    """Yields each key that has `prefix` and comes after `after`, with its real path and its status.
+    """Yields each key that has `prefix` and comes after `after`, with its real path and its `os.stat` result.
 
     An empty folder is a key that ends with a slash. What cannot be an object is collected in `hidden`.
     """
@@ -100,7 +102,7 @@ class FolderWalk:
                 return self._hide(key, "it is a link that leads out of the folder")
             if not os.path.exists(path):
                 return self._hide(key, "it is a link to nothing")
-            if any(is_within(folder, path) for folder in lineage):
+            if any(is_within(ancestor, path) for ancestor in lineage):
                 return self._hide(key, "it is a link to a folder that holds it", is_data=False)
             status = os.stat(path)
         if key.endswith("/") and stat.S_ISDIR(status.st_mode):
@@ -111,6 +113,7 @@ class FolderWalk:
             self._hide(key, "it is not a regular file", is_data=False)
 
     def _hide(self, key: str, reason: str, *, is_data: bool = True) -> None:
+        """Note an entry that is left out. `is_data` says whether it may be data that a job needs."""
         self.hidden.append(Hidden(key.encode(errors="backslashreplace").decode(), reason, is_data))
 
 

@@ -46,7 +46,11 @@ _HEADERS = {
 
 
 class LinkedOutside(LinkedBucket):
-    """A bucket, or a prefix of one, on another S3 service."""
+    """A bucket, or a prefix of one, on another S3 service.
+
+    `LinkedBucket` documents the methods that are overridden here. Its `read`, `put` and `delete` call `_read_piece`,
+    `_put` and `_delete`. Our key KEY is the key `link.prefix` + KEY on the other service.
+    """
 
     def __init__(self, name: str, link: OutsideLink, cache_folder: Path) -> None:
         super().__init__(name, link)
@@ -71,7 +75,7 @@ class LinkedOutside(LinkedBucket):
         return self._cache.held_bytes
 
     async def mark_used(self, objects: list[StoredObject]) -> None:
-        """Note a use of these objects, for a reader that takes the cache's files itself."""
+        """Tell the cache that these objects were used, since a reader that opens its files directly bypasses it."""
         await self._in_thread(self._cache.mark_used, objects)
 
     async def find(self, key: str) -> StoredObject | None:
@@ -96,7 +100,7 @@ class LinkedOutside(LinkedBucket):
 
     async def browse(self, prefix: str, delimiter: str, *, after: str, limit: int) -> Page:
         if _has_parent_part(prefix):
-            return Page([], [])
+            return Page(entries=[], hidden=[])
         asked = {
             "Prefix": self._prefix + prefix,
             "Delimiter": delimiter,
@@ -109,6 +113,7 @@ class LinkedOutside(LinkedBucket):
                 MaxKeys=min(limit - len(entries), _MAX_PAGE),
                 **{name: value for name, value in asked.items() if value},
             )
+            # A folder can be listed again although `after` names it, since the keys in it sort after its name.
             for folder in page.get("CommonPrefixes", ()):
                 if (name := folder["Prefix"].removeprefix(self._prefix)) > after:
                     entries[name] = name
@@ -118,7 +123,7 @@ class LinkedOutside(LinkedBucket):
             if not page.get("IsTruncated"):
                 break
             asked["ContinuationToken"] = page["NextContinuationToken"]
-        return Page([entries[name] for name in sorted(entries)], [])
+        return Page([entries[name] for name in sorted(entries)], hidden=[])
 
     def path(self, stored: StoredObject) -> Path:
         return self._cache.path(stored)
@@ -133,6 +138,7 @@ class LinkedOutside(LinkedBucket):
         return self._cache.read(stored, piece, partial(self._fetch, stored))
 
     def _fetch(self, stored: StoredObject, span: range) -> bytes:
+        """Download a part of an object that the cache lacks. Raises Unavailable if the object has changed."""
         try:
             answer = self._client.call(
                 "get_object", Key=self._prefix + stored.key, Range=f"bytes={span.start}-{span.stop - 1}"
@@ -228,8 +234,15 @@ class LinkedOutside(LinkedBucket):
         return await self._in_thread(partial(self._client.call, operation, **arguments))
 
     def _object(self, key: str, size: int, facts: dict[str, Any], details: Details) -> StoredObject:
+        """Return an object's record. `facts` is the answer to HeadObject, or an entry of a listing."""
         return StoredObject(
-            self.name, key, size, _etag(facts), facts["LastModified"].timestamp(), "", details
+            bucket=self.name,
+            key=key,
+            size=size,
+            etag=_etag(facts),
+            modified_at=facts["LastModified"].timestamp(),
+            blob="",
+            details=details,
         )
 
 

@@ -60,7 +60,7 @@ class OutsideClient:
                 )
             if "Body" not in answer:
                 return answer
-            # botocore's own retries end where a body begins.
+            # botocore retries a request, but not a download that breaks off. This loop does that.
             try:
                 with self._translating_errors(), closing(answer["Body"]) as body:
                     return {**answer, "Body": body.read()}
@@ -81,8 +81,8 @@ class OutsideClient:
                 self._connected_at = time.monotonic()
             return self._client
 
-    def _reconnect_later(self) -> None:
-        """Drop the client unless it is new, since the profile may have other keys by the next call."""
+    def _drop_client_unless_new(self) -> None:
+        """Make the next call connect again, since the profile may have other keys by then."""
         with self._lock:
             if time.monotonic() - self._connected_at > _RECONNECT_AFTER_S:
                 self._client = None
@@ -105,7 +105,7 @@ class OutsideClient:
             if is_server_error or status == HTTPStatus.TOO_MANY_REQUESTS or code == "RequestTimeout":
                 raise Unavailable(answered) from None
             if code == "ExpiredToken":
-                self._reconnect_later()
+                self._drop_client_unless_new()
                 raise Unavailable(answered, _SIGN_IN_AGAIN) from None
             refused = OutsideStoreError(answered)
             refused.code = code
@@ -114,7 +114,7 @@ class OutsideClient:
                     "The object is archived. Restore it there first, with `aws s3api restore-object`."
                 )
             elif status in (400, 401, 403):
-                self._reconnect_later()
+                self._drop_client_unless_new()
                 refused.hint = _NOT_PUBLIC if self._link.anonymous else _CHECK_THE_KEYS
             raise refused from None
         except (
@@ -128,12 +128,12 @@ class OutsideClient:
         except boto.ParamValidationError as error:
             raise TrainshedError(f"{target} cannot take this request. {error}") from None
         except _sign_in_errors() as error:
-            self._reconnect_later()
+            self._drop_client_unless_new()
             raise Unavailable(
                 f"Cannot sign in to {target}: {str(error).rstrip('.')}.", _SIGN_IN_AGAIN
             ) from None
         except (boto.BotoCoreError, ValueError) as error:
-            self._reconnect_later()
+            self._drop_client_unless_new()
             raise Denied(
                 f"Cannot sign in to {target}: {str(error).rstrip('.')}.",
                 "Check --profile and --endpoint-url.",
@@ -146,11 +146,13 @@ def _sign_in_errors() -> tuple[type[Exception], ...]:
 
     # botocore raises a RuntimeError for keys that are still expired after a refresh.
     errors = [boto.SSOError, boto.TokenRetrievalError, boto.CredentialRetrievalError, boto.NoCredentialsError]
+    # Older versions of botocore have no LoginError.
     return (*errors, getattr(boto, "LoginError", boto.SSOError), RuntimeError)
 
 
 def _refuse_mfa(profiles: dict[str, dict[str, str]], profile: str) -> None:
     """Raise Denied if a profile needs an MFA code. botocore would ask on a terminal, and we have none."""
+    # A profile that assumes a role signs in through its `source_profile`, which may assume a role in turn.
     name = profile
     seen = set()
     while name in profiles and name not in seen and "role_arn" in profiles[name]:
@@ -171,7 +173,8 @@ def _connect(link: OutsideLink) -> Any:
     from botocore.configprovider import ConfiguredEndpointProvider
     from botocore.session import Session
 
-    # With no variable behind `profile`, the service's own AWS_PROFILE is not consulted.
+    # The tuple is a setting's name in the config file, its environment variables, its default and its converter.
+    # With no variables for `profile`, the service's own AWS_PROFILE is not consulted.
     session = Session(session_vars={"profile": (None, None, None, None)}, profile=link.profile)
     files = {
         "config_file": link.config_file or os.path.expanduser("~/.aws/config"),
@@ -179,7 +182,7 @@ def _connect(link: OutsideLink) -> Any:
     }
     for name, path in files.items():
         session.set_config_variable(name, os.devnull if link.anonymous else path)
-    # This also covers the calls that assume a profile's role.
+    # Ignore AWS_ENDPOINT_URL and its like. Set on the session, this also covers the calls that assume a role.
     session.set_config_variable("ignore_configured_endpoint_urls", True)
     settings = session.get_scoped_config()
     if link.keys:

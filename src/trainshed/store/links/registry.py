@@ -22,7 +22,8 @@ _decode_link: msgspec.json.Decoder[Link] = msgspec.json.Decoder(Link)
 class Links:
     """The table of linked buckets.
 
-    A linked bucket also has a row in `buckets`, and its unfinished uploads wait in our own store.
+    A linked bucket also has a row in `buckets`. The parts of a multipart upload to it are kept in our own store
+    until the upload is completed.
     """
 
     def __init__(self, database: Database, cache_folder: Path) -> None:

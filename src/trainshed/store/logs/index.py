@@ -1,13 +1,16 @@
 """Stores jobs' output, which the spool reader appends, and finds lines for the CLI, the console and CloudWatch Logs.
 
-Each host of a job has a stream: a file of raw lines, and a row in `log_streams`. Each chunk of the stream has a row in
-`log_chunks`, through which a line number, a byte offset or a time is found without reading the file.
+Each host of a job has a stream: a file of raw lines, and a row in `log_streams`. A chunk is a run of whole lines
+from one append, of up to about 64 KiB. Each has a row in `log_chunks`, through which a line number, a byte offset or a
+time is found without reading the file.
 
 The rows are the truth. A file may run on past the size in its row, after a rollback or a kill, and the next append
 writes over that part.
 
-A log that has reached its cap loses its middle, as `streams.py` explains. Offsets and line numbers go on counting all
-that was printed. The first chunk that was dropped keeps its row, and reads as a line that says how much is missing.
+A log that has reached its size cap loses its middle. Its start, the head, is kept for good. The rest of the file
+becomes a ring, in which new output overwrites the oldest, and which holds the log's last lines, the tail. Offsets and
+line numbers go on counting all that was printed, and `streams.py` turns an offset into a position in the file. The
+first chunk that was dropped keeps its row, and reads as a line that says how much is missing.
 """
 
 import asyncio
@@ -76,6 +79,7 @@ class Logs:
             raise NotFound(f"Job {job_id} has no log stream for {host}.")
         self._files.append(stream, lines)
 
+        # A stream's times never go backwards, even if the clock does.
         at_ms = max(int(at * 1000), stream.last_ms)
         rows = []
         start = 0
@@ -120,6 +124,7 @@ class Logs:
             return stream.gap_line()
         first = self._last_chunk_at(stream, "first_line", first_line)
         skipped_lines = first_line - first.first_line
+        # The last piece of the split is all that follows the skipped lines.
         data = self.content(stream, first).split(b"\n", skipped_lines)[-1]
         data += self._read_chunks(stream, first.start + first.size_bytes, max_bytes - len(data))
         last_newline = data.rfind(b"\n", 0, max_bytes)
@@ -214,6 +219,7 @@ class Logs:
         """Return the chunks that overlap the offsets from `low` to `high`, except those with only empty lines."""
         if low >= min(high, stream.size_bytes):
             return iter(())
+        # A chunk of only empty lines has one byte, the newline, for each line.
         return self._chunks(
             "stream_id = ? AND start >= ? AND start < ? AND size_bytes > line_count"
             f" ORDER BY start {'DESC' if backward else 'ASC'}",
@@ -225,7 +231,10 @@ class Logs:
     def chunks_by_time(
         self, streams: Sequence[Stream] | None, first: Cursor, *, backward: bool
     ) -> Iterator[Chunk]:
-        """Return the chunks of these streams in the order of their cursors, from `first` on. None means all streams."""
+        """Return the chunks of these streams in the order of their cursors, from `first` on. None means all streams.
+
+        A chunk's cursor is its time, its stream's id and its offset.
+        """
         onward = "<=" if backward else ">="
         if streams is None:
             order = sort_order(["at_ms", "stream_id", "start"], descending=backward)
@@ -235,7 +244,8 @@ class Logs:
         query = f"stream_id = ? AND (at_ms, start) {onward} (?, ?) ORDER BY {order}"
         runs = []
         for stream in streams:
-            # Cursors sort by time, stream id and offset. `bound` stands in for the offset in this stream's query.
+            # Each stream is queried by itself, and the results are merged.
+            # `bound` stands in for the cursor's offset in this stream's query.
             if stream.id == stream_id:
                 bound = start
             elif stream.id > stream_id:
@@ -252,9 +262,9 @@ class Logs:
         return checked_lines(chunk, self._files.read(stream, chunk.start, chunk.size_bytes))
 
     def _read_chunks(self, stream: Stream, start: int, size_bytes: int) -> bytes:
-        """Return the chunks that begin within a range, up to any that were dropped."""
+        """Return the lines of the chunks that begin within a range, up to any that were dropped."""
         end = start + size_bytes
-        if start < stream.tail_start:
+        if start < stream.tail_start:  # The range begins before the dropped part, so it ends with the head.
             end = min(end, stream.head_bytes)
         chunks = list(
             self._chunks("stream_id = ? AND start >= ? AND start < ? ORDER BY start", stream.id, start, end)
@@ -282,6 +292,7 @@ class Logs:
             )
         tail_bytes = stream.ring_bytes - _RING_SLACK_BYTES
         tail = self._last_chunk_at(stream, "start", stream.size_bytes - tail_bytes)
+        # While the tail still touches the head, nothing is dropped.
         if tail.start > stream.head_bytes:
             stream = replace(stream, tail_start=tail.start, tail_line=tail.first_line)
         self._database.execute(

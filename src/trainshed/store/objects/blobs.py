@@ -1,6 +1,7 @@
 """Writes and names blobs, which are the files behind S3's objects and the parts of multipart uploads.
 
-A blob has a random name, whose first two characters are its shard: one of 256 subfolders. An upload goes so:
+A blob has a random name, whose first two characters are its shard: one of 256 subfolders. The index is the
+database's rows that name blobs. The janitor, in `janitor.py`, removes the files that no row names. An upload goes so:
 
 1. `Blobs.draft` gives a writer, and puts a hold on the name, which keeps the janitor from removing the file.
 2. The writer fills a file among the drafts, and `finish` moves it to its shard and flushes it.
@@ -35,7 +36,7 @@ _MODE = 0o644
 _WRITEBACK_BYTES = 8 << 20
 _CANNOT_LINK = (errno.EMLINK, errno.EXDEV, errno.EPERM, errno.EOPNOTSUPP)
 
-# Blobs have their own pool of threads, so that slow writes never queue ahead of the index's flushes in the loop's.
+# Blobs have their own threads. In the event loop's default pool, slow writes would hold up the database's flushes.
 _threads = ThreadPoolExecutor(16, thread_name_prefix="blobs")
 
 
@@ -111,7 +112,7 @@ class BlobWriter:
         return True
 
     def discard(self) -> None:
-        """Remove what was written. This never raises, and a sweep finds what it leaves."""
+        """Remove what was written. This never raises, and `trainshed gc` removes any file that it leaves."""
         self.close()
         for path in (self._temporary, self._final):
             with suppress(OSError):
@@ -135,12 +136,16 @@ class BlobWriter:
         size = self.size - self._written_back
         if size >= _WRITEBACK_BYTES and hasattr(os, "posix_fadvise"):
             file = self._opened()
+            # To drop these pages from its cache, Linux must first write them. It starts that, and does not wait.
             os.posix_fadvise(file.fileno(), file.tell() - size, size, os.POSIX_FADV_DONTNEED)
             self._written_back = self.size
 
 
 class SlotWriter(BlobWriter):
-    """Writes the part with this `number` into its slot in a blob that other parts share."""
+    """Writes the part with this `number` into a blob that the other parts of its multipart upload share.
+
+    The blob is divided into slots of `slot_bytes`. Part 1 has the first slot, part 2 the second, and so on.
+    """
 
     def __init__(self, name: str, path: Path, number: int, slot_bytes: int) -> None:
         super().__init__(name, temporary=path, final=path)

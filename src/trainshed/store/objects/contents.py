@@ -35,7 +35,7 @@ async def list_objects(
     after = ""
     while True:
         if link:
-            entries, hidden = await link.browse(prefix.key, "", after=after, limit=_PAGE_OBJECTS)
+            entries, hidden = await link.browse(prefix.key, delimiter="", after=after, limit=_PAGE_OBJECTS)
             page = [entry for entry in entries if isinstance(entry, StoredObject)]
             if on_hidden:
                 for each in hidden:
@@ -86,7 +86,7 @@ async def write_object(
         await off_loop(draft.finish)
         if link := objects.links.get(location.bucket):
             await link.put(location.key, objects.blobs.path(draft.name), details)
-            draft.discard()
+            draft.discard()  # The linked bucket has the content now, so our store keeps no blob.
         else:
             objects.put(location.bucket, location.key, draft, etag=digest.hexdigest(), details=details)
     await objects.durable()

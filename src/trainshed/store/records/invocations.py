@@ -17,6 +17,7 @@ from trainshed.store.database import Database
 
 _ALL_TIME = 0  # The "minute" of the row that holds a variant's sum since the endpoint was created.
 _RETENTION_S = 15 * 86400
+# Both tables refer to the endpoint's row in `resources`, whose key is a kind and a name.
 _OF_ENDPOINT = "kind = 'endpoint' AND name = ?"
 
 
@@ -38,6 +39,7 @@ class TrafficTable:
         """Add figures to those of their minute and to the sum."""
         with self._database.transaction():
             for started_at in (minute.started_at, _ALL_TIME):
+                # Start from the figures that this variant already has for that minute, if any.
                 tally = Tally()
                 for stored in self._between(endpoint, started_at, started_at + 1):
                     if stored.variant == minute.variant:

@@ -109,10 +109,13 @@ def _filters(query: Query, sort_columns: list[str], *, is_resuming: bool) -> tup
     lower_bound = "+created_at"
     upper_bound = "+created_at"
     if sort_columns[0] == "created_at":
-        # On a later page, the position takes the place of the bound at which the order starts.
-        if query.descending or not is_resuming:
+        # The index may use both bounds on the first page. A later page starts at the previous page's position, so
+        # only the bound at which the order ends is left to the index.
+        if not is_resuming:
+            lower_bound = upper_bound = "created_at"
+        elif query.descending:
             lower_bound = "created_at"
-        if not query.descending or not is_resuming:
+        else:
             upper_bound = "created_at"
     status = "+status" if query.sort_by is SortBy.NAME else "status"
     filters: list[tuple[str, object]] = [
@@ -130,6 +133,7 @@ def _filters(query: Query, sort_columns: list[str], *, is_resuming: bool) -> tup
         ("modified_at < ?", query.modified_before),
     ]
     filters += [("instr(lower(name), ?)", word.lower()) for word in query.name_words]
+    # TRUE keeps the WHERE clause valid if the query has no filter.
     conditions = ["TRUE"] + [condition for condition, value in filters if value is not None]
     if query.kind is None:
         conditions.append(f"+kind != '{Kind.REPLICA.value}'")

@@ -26,7 +26,7 @@ class ResourceTable(Generic[ResourceT]):
         self._decode = msgspec.json.Decoder(record_type).decode
 
     def insert(self, resource: ResourceT, creation: Creation, attachment: object = None) -> None:
-        """Add a resource.
+        """Add a resource, with the Create request that made it.
 
         `attachment` is data that never changes, kept apart so that `save` need not write it again.
         """
@@ -55,12 +55,13 @@ class ResourceTable(Generic[ResourceT]):
         return msgspec.json.decode(stored, type=shape)
 
     def all(self) -> Iterator[ResourceT]:
-        """Yield every record. Do not wait for anything while iterating."""
+        """Yield every record. Do not await while iterating, since the query's cursor is still open."""
         for row in self._database.execute("SELECT record FROM resources WHERE kind = ?", (self.kind.value,)):
             yield self._decode(row[0])
 
     def mentioning(self, text: str, limit: int) -> list[ResourceT]:
         """Return the newest records that have this text as one of their values."""
+        # The text is looked for as JSON, with its quotes, so that a part of a longer value does not match.
         query = "SELECT record FROM resources WHERE kind = ? AND instr(record, ?) ORDER BY created_at DESC LIMIT ?"
         rows = self._database.execute(query, (self.kind.value, msgspec.json.encode(text), limit))
         return [self._decode(row[0]) for row in rows]

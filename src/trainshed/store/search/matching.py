@@ -1,11 +1,20 @@
 """Turns one query into SQL on Search's index, and runs it. `SearchIndex.find` calls this in a thread.
 
-A document is one job or resource. Each of its values is a row in `search_values`, which sql/format-4/search.sql
-describes. There are two quick ways to a page, and SQLite cannot tell which fits:
+A document is one job or resource, and a property is a dotted name in it, such as HyperParameters.epochs. Each value is
+a row of `search_values`, with the ids of its document and its property. The row's `ordinal` counts that property's
+values in the document, and its `element` is the position in a list, if the property is in one. The index
+`search_values_in_order` sorts the rows by property, value and document.
+
+A query's condition is a tree. A `Filter` compares one property's values, an `ElementFilter` has filters that must hold
+for the same element of a list, and a `Junction` joins conditions with AND or OR.
+
+There are two quick ways to a page, and SQLite cannot tell which fits:
 
 - If the index shows that few documents can match, as for one name or a small experiment, only those
   candidates are tested and sorted.
 - Otherwise the documents are walked in the order that was asked for, and tested until the page is full.
+
+In the SQL, a `+` before a column changes no value. It only keeps SQLite from using an index for that comparison.
 """
 
 import json
@@ -68,8 +77,8 @@ class Matcher:
 
     def _with_sort_value(self, candidates: set[int] | None, after: SortKey | None, limit: int) -> list[Match]:
         """Return the next matches that have the property to sort by. `candidates` is None if any document may match."""
-        sort_ids = self._property_ids(self._query.sort_by, with_children=False)
-        if not sort_ids:
+        sort_id = self._property_ids(self._query.sort_by, with_children=False)  # One id, or "".
+        if not sort_id:
             return []
         if candidates is None:
             source = "search_values AS sorted INDEXED BY search_values_in_order"
@@ -79,7 +88,7 @@ class Matcher:
                 " CROSS JOIN search_values AS sorted ON sorted.document = candidate.value"
             )
         # A property may have several values in one document, which is sorted by the one with the ordinal 0.
-        tests = [f"sorted.property = {sort_ids}", "sorted.ordinal = 0"]
+        tests = [f"sorted.property = {sort_id}", "sorted.ordinal = 0"]
         if after is not None and after.value is not None:
             start = f"({self._bind(after.value)}, {self._bind(after.document)})"
             # With candidates, a `+` keeps SQLite from walking the order's index once for each of them.
@@ -105,7 +114,7 @@ class Matcher:
             tests.append(f"id {self._beyond} {self._bind(after.document)}")
         lacks_value = Filter(self._query.sort_by, Comparison.EXISTS, negated=True)
         tests.append(self._test(Junction((lacks_value, self._query.condition)), "unsorted.id"))
-        # One that was created since the refresh has no values yet, and would pass every negated filter.
+        # A document that is newer than `SearchIndex.refresh` has no values yet, and would pass every negated filter.
         tests.append("EXISTS (SELECT 1 FROM search_values WHERE document = unsorted.id)")
         rows = self._run(
             f"SELECT name, id FROM search_documents AS unsorted WHERE {' AND '.join(tests)}"
@@ -177,10 +186,9 @@ class Matcher:
             return test
         if condition.comparison is Comparison.IS_ONE_OF:
             return f"{test} AND {column} IN ({operands})"
-        # SQLite puts all numbers before all texts, of which the empty one is the first.
+        # SQLite sorts all numbers before all texts. So `>= ''` is true of texts only, and `< ''` of numbers only.
         if condition.comparison is Comparison.CONTAINS:
             return f"{test} AND {column} >= '' AND instr(value, {operands})"
-        # The other comparisons are of numbers, and the last test leaves texts out.
         return f"{test} AND {column} {_SIGNS[condition.comparison]} {operands} AND +value < ''"
 
     def _property_ids(self, name: str, *, with_children: bool) -> str:

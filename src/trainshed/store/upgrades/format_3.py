@@ -9,6 +9,7 @@ from typing import Any
 
 
 def rewrite_rows(connection: sqlite3.Connection) -> None:
+    """Rewrite each job's record, and move tuning jobs into `resources` and their trials into `children`."""
     for (job_id,) in connection.execute("SELECT id FROM jobs").fetchall():
         _rewrite_job(connection, job_id)
     for (name,) in connection.execute("SELECT name FROM tunings").fetchall():
@@ -46,6 +47,7 @@ def _copy_tuning(connection: sqlite3.Connection, name: str) -> None:
     row = connection.execute("SELECT record FROM tunings WHERE name = ?", (name,)).fetchone()
     tuning = json.loads(row["record"])
     spec = tuning["spec"]
+    # The values are in the order of the columns in sql/format-3/kinds.sql. `NOT ended` is `needs_controller`.
     connection.execute(
         "INSERT INTO resources SELECT 'tuning', name, ?, ?, ?, ?, ?, NOT ended, token, tags, record, request,"
         " parents FROM tunings WHERE name = ?",

@@ -18,7 +18,7 @@ def migrate(
     connection: sqlite3.Connection, path: Path, version: int, migrations: Sequence[Sequence[MigrationStep]]
 ) -> None:
     """Copy the database at `path`, then apply the migrations after `version` in one transaction."""
-    if version > 0:
+    if version > 0:  # A new database has the version 0, and nothing to lose.
         copy_database(connection, path.with_name(f"{path.name}.format-{version}"))
     # With foreign keys on, dropping a table in order to rebuild it would delete its children's rows.
     connection.execute("PRAGMA foreign_keys = OFF")
@@ -48,7 +48,7 @@ def copy_database(connection: sqlite3.Connection, target: Path) -> None:
     draft.touch(mode=0o600)
     try:
         with closing(sqlite3.connect(draft)) as copy:
-            copy.execute("PRAGMA journal_mode = OFF")
+            copy.execute("PRAGMA journal_mode = OFF")  # A failed copy is deleted, so it needs no rollback.
             connection.backup(copy)
         sync_path(draft)
         draft.replace(target)
