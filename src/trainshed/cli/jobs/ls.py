@@ -64,7 +64,7 @@ def ls(
         click.echo("".join(f"{job['reference']}\n" for job in shown), nl=False)
     elif shown:
         output.print_lines(_table(shown))
-        if len(jobs) > len(shown):
+        if len(jobs) > len(shown) and not every:
             output.note("There are older jobs: --all lists them.")
     elif filters:
         output.note("No job matches.")
