@@ -185,7 +185,8 @@ class Metrics:
             parameters = (job_id, name, last_at, math.inf, last_at, last_rowid, _PAGE_BATCHES)
             with closing(self._database.execute(query, parameters)) as rows:
                 for at, rowid, host, samples in rows:
-                    last_at, last_rowid = at, rowid
+                    last_at = at
+                    last_rowid = rowid
                     page.append(MetricBatch(at, host, _unpack(samples)))
                     point_count += len(page[-1].values)
                     if point_count >= _PAGE_POINTS:

@@ -126,7 +126,8 @@ class _Deployer:
 
     def deploy(self) -> bool:
         """Deploy the model with its handler as it is now, and return whether that serves."""
-        connection, name = self._connection, self._name
+        connection = self._connection
+        name = self._name
         started_at = time.monotonic()
         self._latest_output = ""
         config_name = new_config_name(name)
@@ -169,7 +170,8 @@ class _Deployer:
 
     def _start(self, config_name: str) -> str | None:
         """Create the model and its config, and point the endpoint at them. Return the config that the endpoint had."""
-        connection, name = self._connection, self._name
+        connection = self._connection
+        name = self._name
         tags = {DEPLOYED_FOR: name}
         uploads = uploads_folder(connection, name).child(config_name)
         for notice in self._model.create(config_name, uploads, tags):

@@ -129,11 +129,13 @@ def rerun(
         raise click.UsageError("--from is for the executions of pipelines.")
     if aws:
         first = aws.describe(job)
-        kind, first_name = "training", first["TrainingJobName"]
+        kind = "training"
+        first_name = first["TrainingJobName"]
     else:
         first_job, details = find_job(connection, job)
         first = first_job.describe()
-        kind, first_name = details["kind"], details["name"]
+        kind = details["kind"]
+        first_name = details["name"]
     if kind != "training" and (hyperparameters or drop_hp or source_dir or checkpoint_s3_uri):
         raise click.UsageError(f"A {kind} job takes no --hp, --drop-hp, --source-dir or --checkpoints.")
     name = name or rerun_name(first_name)

@@ -124,7 +124,8 @@ class CopiedJob:
         elif code_variable.startswith("s3://"):
             variables["SAGEMAKER_SUBMIT_DIRECTORY"] = self._plan_copy(code_variable, "The job's code")
         for channel in request.get("InputDataConfig", ()):
-            name, source = channel["ChannelName"], channel["DataSource"].get("S3DataSource", {})
+            name = channel["ChannelName"]
+            source = channel["DataSource"].get("S3DataSource", {})
             if name in replaced:
                 continue
             if source.get("S3DataType") != "S3Prefix" or not source["S3Uri"].startswith(("s3:", "https:")):

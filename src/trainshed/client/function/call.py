@@ -87,7 +87,8 @@ class FunctionCall:
 
     def submit(self) -> Job:
         """Upload what the call needs, and create its job."""
-        connection, name = self._connection, self.job_name
+        connection = self._connection
+        name = self.job_name
         for notice in self._options.get("notices", ()):
             print_once(notice)
         root = s3_location(self._job_settings.output_path or f"s3://{connection.default_bucket}")

@@ -156,7 +156,8 @@ def _pickling_error(
     function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], error: Exception
 ) -> RemoteFunctionError:
     """Return an error that names the argument or the variable that cannot be pickled."""
-    name, why = name_of(function), describe_error(error)
+    name = name_of(function)
+    why = describe_error(error)
     arguments = [(str(number), value) for number, value in enumerate(args, 1)]
     arguments += [(repr(keyword), value) for keyword, value in kwargs.items()]
     for label, value in arguments:

@@ -173,7 +173,8 @@ def _is_pair(tag: object) -> bool:
 
 def _check_environment(settings: RemoteSettings) -> None:
     """Raise TypeError or ValueError for a mistake in the commands, dependencies, names or file filter."""
-    commands, dependencies = settings.pre_execution_commands, settings.dependencies
+    commands = settings.pre_execution_commands
+    dependencies = settings.dependencies
     if commands and not (isinstance(commands, list | tuple) and all(isinstance(c, str) for c in commands)):
         raise TypeError("pre_execution_commands must be a list of strings.")
     if commands and settings.pre_execution_script:

@@ -65,7 +65,8 @@ def is_outdated(origin: Origin, home: Home) -> bool:
         return True
     if stamp(theirs) != origin.stamp:  # A stamp is a digest of the files' names, sizes and times.
         return True
-    our_version, their_version = Version(own_version()), Version(origin.version)
+    our_version = Version(own_version())
+    their_version = Version(origin.version)
     if our_version != their_version:
         return theirs != PACKAGE and our_version > their_version
     # With equal versions, ours is the later one if its files are newer and really differ.

@@ -131,7 +131,8 @@ def build_request(
 
 def _stopping_condition(settings: JobSettings) -> dict[str, Any]:
     """Set only the limits that the user asked for. AWS's API needs both for a spot job."""
-    max_run, max_wait = settings.max_run, settings.max_wait
+    max_run = settings.max_run
+    max_wait = settings.max_wait
     if max_run is None:
         max_run = max_wait or NO_TIME_LIMIT_S
     if max_wait is None and settings.use_spot_instances:

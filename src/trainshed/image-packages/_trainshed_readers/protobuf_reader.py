@@ -18,7 +18,8 @@ from _trainshed_readers.batch import Array, BadData, Batch, SparseRows, as_float
 _MAX_WIDTH = 1 << 31
 _BATCH_ROWS = 4096
 # Protobuf's wire types, which say how long a field is. A varint is a number with seven bits in each byte.
-_VARINT, _SIZED = 0, 2
+_VARINT = 0
+_SIZED = 2
 _FIXED_BYTES = {1: 8, 5: 4}  # The other two wire types, and their sizes.
 _WRITE_AGAIN = "Write the file again with the SDK's write_numpy_to_dense_tensor(file, features, labels)"
 

@@ -15,10 +15,16 @@ MAGIC = 0xCED7230A
 SIZE_BITS = 29  # The size is in the word's low bits, and the flag is above them.
 
 # The numbers of protobuf's fields: in a Record, in an entry of a map, in a Value, and in a tensor.
-FEATURES, LABEL = 1, 2
-ENTRY_KEY, ENTRY_VALUE = 1, 2
-FLOAT32, FLOAT64, INT32 = 2, 3, 7
-VALUES, KEYS, SHAPE = 1, 2, 3
+FEATURES = 1
+LABEL = 2
+ENTRY_KEY = 1
+ENTRY_VALUE = 2
+FLOAT32 = 2
+FLOAT64 = 3
+INT32 = 7
+VALUES = 1
+KEYS = 2
+SHAPE = 3
 
 
 def padding(size: int) -> int:

@@ -132,7 +132,9 @@ def _join(batches: Iterator[Batch]) -> Table | None:
     # A bytearray grows in place, where joining arrays would need the table's memory twice.
     # Every reader gives features, labels and weights as float32, so their bytes are joined with no conversion.
     values, columns, lengths = bytearray(), bytearray(), bytearray()  # Dense rows fill only `values`.
-    labels, weights, query_ids = bytearray(), bytearray(), bytearray()
+    labels = bytearray()
+    weights = bytearray()
+    query_ids = bytearray()
     kinds = set()  # Each is a pair: whether a batch is sparse, and whether it has query ids. All must agree.
     width = 0
     for batch in batches:

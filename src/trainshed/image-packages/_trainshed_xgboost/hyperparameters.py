@@ -258,11 +258,14 @@ def _check_updaters(values: Mapping[str, Any]) -> None:
     """Raise BadSetting for an updater that does not suit the booster or process_type, or for two that clash."""
     updaters = values["updater"].split(",")
     if values.get("booster") == "gblinear":
-        allowed, exclusive = _LINEAR_UPDATERS, _LINEAR_UPDATERS
+        allowed = _LINEAR_UPDATERS
+        exclusive = _LINEAR_UPDATERS
     elif values.get("process_type") == "update":
-        allowed, exclusive = _REFRESHING_UPDATERS, []
+        allowed = _REFRESHING_UPDATERS
+        exclusive = []
     else:
-        allowed, exclusive = [*_GROWING_UPDATERS, *_REFRESHING_UPDATERS, "sync"], _GROWING_UPDATERS
+        allowed = [*_GROWING_UPDATERS, *_REFRESHING_UPDATERS, "sync"]
+        exclusive = _GROWING_UPDATERS
     problem = f"Hyperparameter updater cannot be {values['updater'][:60]!r}"
     if not set(updaters) <= set(allowed):
         raise BadSetting(problem, f"Choose from {', '.join(allowed)}")

@@ -25,16 +25,20 @@ def check_labels(settings: Settings, batch: Batch) -> None:
             fix += ", with num_class set to their count"
     elif objective in ("binary:logistic", "binary:logitraw", "reg:logistic"):
         is_wrong = (labels < 0) | (labels > 1)
-        wanted, fix = "labels from 0 to 1", "write the two classes as 0 and 1"
+        wanted = "labels from 0 to 1"
+        fix = "write the two classes as 0 and 1"
     elif objective in ("count:poisson", "reg:tweedie"):
         is_wrong = labels < 0
-        wanted, fix = "labels of 0 or more", "drop such rows or choose another objective"
+        wanted = "labels of 0 or more"
+        fix = "drop such rows or choose another objective"
     elif objective == "reg:gamma":
         is_wrong = labels <= 0
-        wanted, fix = "labels above 0", "drop such rows or choose reg:tweedie"
+        wanted = "labels above 0"
+        fix = "drop such rows or choose reg:tweedie"
     elif objective == "reg:squaredlogerror":
         is_wrong = labels <= -1
-        wanted, fix = "labels above -1", "drop such rows or choose another objective"
+        wanted = "labels above -1"
+        fix = "drop such rows or choose another objective"
     else:
         return
     rows = numpy.flatnonzero(is_wrong)

@@ -119,7 +119,8 @@ def parse_get(text: str, step_names: Container[str]) -> Reference:
         # Try each dot as the end of the step's name. The longest name that exists wins.
         for dot in re.finditer(r"\.", rest):
             if rest[: dot.start()] in step_names:
-                name, path = rest[: dot.start()], rest[dot.end() :]
+                name = rest[: dot.start()]
+                path = rest[dot.end() :]
     return Reference(root, name, parse_path(path))
 
 

@@ -49,7 +49,8 @@ class DryRun:
             command, _launch = script_command(first, first.program, has_setup_py=False)
             variables = first.variables | script_variables(first, first.program, base="/opt/ml")
         else:
-            command, variables = first.program.argv, first.variables
+            command = first.program.argv
+            variables = first.variables
         # These fields of a plan are for secrets or may hold some: the job's key, the shell's variables and the config.
         hidden = ("service", "passed_variables", "config")
         shown = [{name: value for name, value in plain(plan).items() if name not in hidden} for plan in plans]

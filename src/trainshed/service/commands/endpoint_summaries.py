@@ -58,7 +58,8 @@ class EndpointSummaries:
     def details(self, endpoint: Endpoint, caller: Key) -> EndpointDetails:
         """Return the summary with all else that `endpoints NAME` and the endpoint's page say."""
         now = time.time()
-        shown, traffic = endpoint.shown, self.endpoints.traffic
+        shown = endpoint.shown
+        traffic = self.endpoints.traffic
         replicas = self.endpoints.replicas(endpoint.name)
         totals = traffic.totals(endpoint.name)
         by_minute: dict[float, list[Tally]] = defaultdict(list)

@@ -71,7 +71,8 @@ class JobSummaries:
 
     def details(self, job: Job, caller: Key) -> JobDetails:
         """Return the summary with all else that `show` and the job's page say."""
-        spec, now = job.spec, time.time()
+        spec = job.spec
+        now = time.time()
         facts = self._own_facts(job)
         parent = self.store.catalog.parent_of(job.id)
         pool = self.pools.use_of(job.id)

@@ -75,7 +75,8 @@ class Publisher:
     async def empty_outbox(self) -> None:
         """Remove the files whose objects are stored, once that is on the disk."""
         if self._finished_files:
-            files, self._finished_files = self._finished_files, []
+            files = self._finished_files
+            self._finished_files = []
             await self._objects.durable()
             for file in files:
                 file.unlink(missing_ok=True)

@@ -55,7 +55,8 @@ class EndpointRoutes:
 
     async def send_text(self, call: Call) -> Answer:
         """Invoke the endpoint with a text, and return the start of its answer as text, or else its error."""
-        endpoint, asked = self._named_endpoint(call), read_body(call, _TextRequest)
+        endpoint = self._named_endpoint(call)
+        asked = read_body(call, _TextRequest)
         if not _TEXT_TYPE.fullmatch(asked.content_type):
             raise TrainshedError(
                 "The console sends only text/* and JSON.", "`trainshed invoke` sends any content type."

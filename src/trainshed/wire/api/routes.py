@@ -142,11 +142,15 @@ class OwnApi:
         """
         match parts:
             case [collection]:
-                name, pattern, operation = "", collection, collection
+                name = ""
+                pattern = collection
+                operation = collection
             case [collection, name]:
-                pattern, operation = f"{collection}/NAME", collection
+                pattern = f"{collection}/NAME"
+                operation = collection
             case [collection, name, verb]:
-                pattern, operation = f"{collection}/NAME/{verb}", verb
+                pattern = f"{collection}/NAME/{verb}"
+                operation = verb
             case _:
                 return None
         row = self.routes.get(f"{method} {pattern}")

@@ -122,7 +122,8 @@ class TuningRoutes:
 
 
 def _summary(tuning: Tuning, trials: list[TuningTrial]) -> dict[str, Any]:
-    spec, best = tuning.spec, best_trial(tuning.spec, trials)
+    spec = tuning.spec
+    best = best_trial(tuning.spec, trials)
     return {
         "name": tuning.name,
         "status": tuning.status,

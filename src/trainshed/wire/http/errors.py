@@ -157,7 +157,9 @@ def _printable(text: str) -> str:
 
 def _cbor_map(members: Mapping[str, str]) -> bytes:
     """Return an open-ended CBOR map of texts, each with a four-byte length. An error needs no more of CBOR."""
-    start_of_map, start_of_text, end_of_map = b"\xbf", b"\x7a", b"\xff"
+    start_of_map = b"\xbf"
+    start_of_text = b"\x7a"
+    end_of_map = b"\xff"
     encoded = start_of_map
     for name, value in members.items():
         for text in (name.encode(), value.encode()):

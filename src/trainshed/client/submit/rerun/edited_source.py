@@ -68,7 +68,8 @@ def _uploaded_code(connection: Connection, job: dict[str, Any]) -> tuple[dict[st
 
 def _read_archive(connection: Connection, location: S3Location) -> tuple[dict[str, bytes], str]:
     """Return an archive's code files by name, and the folder that it records, or ""."""
-    files, folder = {}, ""
+    files = {}
+    folder = ""
     with connection.open_object(location) as answer:
         for member, content in read_members(cast(IO[bytes], gzip.GzipFile(fileobj=answer))):
             folder = folder or member.pax_headers.get(FOLDER_HEADER, "")

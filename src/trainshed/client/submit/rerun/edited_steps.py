@@ -200,7 +200,8 @@ def _find_folder(scripts: dict[str, Path], root: Path) -> Path | None:
 
 def _resembles(folder: Path, scripts: dict[str, Path]) -> bool:
     """Return whether the folder's scripts still have most of the uploaded ones' lines."""
-    uploaded, present = set(), set()
+    uploaded = set()
+    present = set()
     for name, path in scripts.items():
         uploaded.update(path.read_bytes().splitlines())
         if os.path.isfile(folder / name):

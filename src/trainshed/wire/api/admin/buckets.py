@@ -55,7 +55,8 @@ class BucketRoutes:
         Each object's `path` is the file with its content, which must not be written to. For an outside link, that
         file exists only if the object is cached.
         """
-        objects, query = self.store.objects, call.request.query
+        objects = self.store.objects
+        query = call.request.query
         bucket, prefix, after = (query.get(name, "") for name in ("bucket", "prefix", "after"))
         if not objects.has_bucket(bucket):
             raise NotFound(f"The bucket {bucket!r} does not exist.", advice_on_missing(bucket))

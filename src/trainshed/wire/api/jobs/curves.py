@@ -36,7 +36,8 @@ class CurveRoutes:
 
         With `latest`, the answer has only each metric's latest value. With `name` and `source`, it is that one metric.
         """
-        job_id, query = named_job(self.jobs, call).id, call.request.query
+        job_id = named_job(self.jobs, call).id
+        query = call.request.query
         if "latest" in query:
             return self._give_latest(job_id)
         if "name" in query:

@@ -66,7 +66,8 @@ class LogRowRoutes:
 
     async def read(self, call: Call) -> Answer:
         """Return the lines `first` to `last`, or without `first` the end of the log."""
-        job, asked = named_job(self.jobs, call), read_query(call, _RowsQuery)
+        job = named_job(self.jobs, call)
+        asked = read_query(call, _RowsQuery)
         host = named_host(call, job)
         total = self.logs.line_count(job.id, host)
         first = asked.first or max(total - _END_LINES, 1)
@@ -91,7 +92,8 @@ class LogRowRoutes:
 
     async def search(self, call: Call) -> Answer:
         """Return the lines from `first` on that hold the text `q`, in any case. `next` says where to go on."""
-        job, asked = named_job(self.jobs, call), read_query(call, _SearchQuery)
+        job = named_job(self.jobs, call)
+        asked = read_query(call, _SearchQuery)
         host = named_host(call, job)
         wanted = asked.q.lower()
         if not wanted or "\n" in wanted:

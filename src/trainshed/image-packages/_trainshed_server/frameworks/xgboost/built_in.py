@@ -147,7 +147,9 @@ def _read(body: bytes, data_format: str) -> Any:
 def _read_libsvm(text: str) -> Any:
     """Return a row for each line. Labels may be there or not, and an index means what it does in training."""
     lines = text.split("\n")
-    rows, columns, values = [], [], []
+    rows = []
+    columns = []
+    values = []
     for row, line in enumerate(lines):
         for word in line.split():
             column, colon, value = word.partition(":")
