@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from support.components import program
 from support.shed import BUCKET, TRAINSHED
-from trainshed.agent.ray import node
+from trainshed.agent.ray import folders
 from trainshed.agent.transfer.base import ListedFile
 from trainshed.agent.transfer.remote import ObjectCache
 from trainshed.model.data.locations import S3Location
@@ -159,13 +159,13 @@ def test_a_nodes_cache_drops_what_was_used_longest_ago(tmp_path):
 
 def test_a_node_tidies_what_killed_actors_left_and_nothing_else(tmp_path, monkeypatch):
     monkeypatch.setenv("TRAINSHED_NODE_HOME", str(tmp_path))
-    home = node.node_home()
-    node.claim_folder(home.jobs / "running")
+    home = folders.node_home()
+    folders.claim_folder(home.jobs / "running")
     for name in ("left", "unsent", "unsent-long-ago"):
         (home.jobs / name).mkdir()
-        (home.jobs / name / (node.KEPT if "unsent" in name else "spool")).touch()
+        (home.jobs / name / (folders.KEPT if "unsent" in name else "spool")).touch()
     os.utime(home.jobs / "unsent-long-ago", (0, 0))
 
-    node.tidy(home, retention_days=30)
+    folders.tidy(home, retention_days=30)
 
     assert sorted(os.listdir(home.jobs)) == ["running", "unsent"]

@@ -4,7 +4,8 @@ Unlike checkpoints, these files are never restored. So each is sent as it stands
 deletion is not passed on.
 
 1. A scan finds the files that have changed since they were sent, and the reasons why any are left out.
-2. Each changed file is copied into the host's outbox, and `Transfer.publish` has the store take that copy.
+2. Each changed file is copied into the outbox, the host's folder of finished files that wait to be stored.
+   `Transfer.publish` then has the store take that copy.
 3. At the job's end, one more file may be stored: the listing, from which the service learns what this host uploaded.
 
 A continuous output repeats the first two steps in a thread while the job runs.
@@ -42,7 +43,7 @@ _COPYING_THREADS = 8
 _BATCH_FILES = 200  # Limits the copies that wait in the outbox.
 # A file that keeps changing, such as a log, is sent whole each time. So it is sent only once in this many intervals.
 _RESEND_AFTER_INTERVALS = 10
-# A round that takes much processor time is followed by a longer pause, so that it costs 1% of a core.
+# The pause after a round of uploads is this many times the round's processor time, so that they cost 1% of a core.
 _PAUSE_PER_CPU_S = 100
 _MAX_PAUSE_S = 60
 
@@ -52,6 +53,13 @@ class _Changed(NamedTuple):
 
     name: str
     version: FileVersion
+
+
+class _Scan(NamedTuple):
+    """What a walk through the output's folder has found."""
+
+    changed: list[_Changed]
+    problems: list[str]  # Sentences that say why files are left out.
 
 
 class _Copy(NamedTuple):
@@ -92,6 +100,7 @@ class FileUploader:
             self._thread.start()
 
     def stop(self) -> None:
+        """End the background uploads, and wait for the one that is under way."""
         self._stopped.set()
         if self._thread:
             self._thread.join()
@@ -109,38 +118,44 @@ class FileUploader:
             open_folders(self._folder)  # The job may have taken away our right to read its folders.
         failure_location = self.output.failure_location
         if failure_location is None:
-            self._send_rest(*self._scan())
+            self._send_rest(self._scan())
         elif failed:
             self._send_all_to(failure_location)
         else:
-            try:
-                changed, left_out = self._scan()
-                self._raise_if_incomplete(left_out)  # Before any file is replaced.
-                self._send_rest(changed, left_out)
-            except (OSError, TrainshedError):
-                with suppress(OSError, TrainshedError):  # The first error is the one to report.
-                    self._send_all_to(failure_location)
-                raise
+            self._send_rest_or_fall_back(failure_location)
+
+    def _send_rest_or_fall_back(self, failure_location: Location) -> None:
+        """Send what has changed. If that fails, send all files to the failure location, and raise the error."""
+        try:
+            scan = self._scan()
+            # Checked ahead, so that an output that will fail the job overwrites nothing more in its location.
+            self._raise_if_incomplete(scan)
+            self._send_rest(scan)
+        except (OSError, TrainshedError):
+            with suppress(OSError, TrainshedError):  # The first error is the one to report.
+                self._send_all_to(failure_location)
+            raise
 
     def _send_all_to(self, location: Location) -> None:
+        """Send every file to another location, even those that the first location has been sent."""
         self._location = location
         self._sent = {}
-        self._send_rest(*self._scan())
+        self._send_rest(self._scan())
 
-    def _send_rest(self, changed: list[_Changed], left_out: list[str]) -> None:
-        """Send the files that a scan found, and then the listing."""
+    def _send_rest(self, scan: _Scan) -> None:
+        """Send the files that a scan found, and then the listing, even after a failure."""
         try:
-            for file in changed:
-                make_readable(self._folder / file.name)
-            self._send_small_files([file for file in changed if file.version.size <= _SMALL_BYTES])
-            for file in changed:
+            for file in scan.changed:
+                make_readable(self._folder / file.name)  # The job may have left it without read permission.
+            self._send_small_files([file for file in scan.changed if file.version.size <= _SMALL_BYTES])
+            for file in scan.changed:
                 if file.version.size > _SMALL_BYTES:
                     self._publish(self._copy_to_outbox(file))
         finally:
             if self.output.listing:
                 self._transfer.publish_listing(self.output.listing, self._uploaded.values())
-        self._raise_if_incomplete(left_out)
-        for problem in left_out:
+        self._raise_if_incomplete(scan)
+        for problem in scan.problems:
             self._reporter.notice(problem)
 
     def _send_small_files(self, files: list[_Changed]) -> None:
@@ -151,12 +166,13 @@ class FileUploader:
                 for copy in copies:
                     self._publish(copy)
 
-    def _raise_if_incomplete(self, left_out: list[str]) -> None:
+    def _raise_if_incomplete(self, scan: _Scan) -> None:
         """Raise the first reason for leaving a file out, if the output is required."""
-        if left_out and self.output.required:
-            raise TrainshedError(left_out[0])
+        if scan.problems and self.output.required:
+            raise TrainshedError(scan.problems[0])
 
     def _keep_sending(self, interval_s: float) -> None:
+        """Do a round of uploads after each pause, until `stop` is called. This is the background thread."""
         pause_s = interval_s
         while not self._stopped.wait(pause_s):
             cpu_before_s = time.thread_time()
@@ -170,11 +186,12 @@ class FileUploader:
             pause_s = max(interval_s, min(_PAUSE_PER_CPU_S * cpu_s, _MAX_PAUSE_S))
 
     def _send_due_files(self, interval_s: float) -> None:
-        changed, left_out = self._scan()
-        for problem in left_out:
+        scan = self._scan()
+        for problem in scan.problems:
             self._reporter.notice(problem)
-        for file in changed:
+        for file in scan.changed:
             if self._is_due(file.name, interval_s) and not self._stopped.is_set():
+                # The running job may have deleted the file, or made it unreadable. The next scan looks again.
                 with suppress(FileNotFoundError, PermissionError):
                     self._publish(self._copy_to_outbox(file))
 
@@ -202,32 +219,34 @@ class FileUploader:
         self._sent[name] = _Sent(version, time.monotonic(), copy.outbox_file.path)
         self._uploaded[target] = UploadedFile(name, copy.size, copy.outbox_file.etag, str(self._location))
 
-    def _scan(self) -> tuple[list[_Changed], list[str]]:
+    def _scan(self) -> _Scan:
         """Return the files that have changed since they were sent, and why any others cannot be sent."""
-        if not is_real_folder(self._folder):
-            if os.path.exists(self._folder) or os.path.islink(self._folder):
-                return [], [
-                    f"{self.output.path} is no longer a folder, so it is not synced to {self._location}."
-                ]
-            return [], []
+        if is_real_folder(self._folder):
+            return self._scan_files()
+        if os.path.exists(self._folder) or os.path.islink(self._folder):
+            problem = f"{self.output.path} is no longer a folder, so it is not synced to {self._location}."
+            return _Scan(changed=[], problems=[problem])
+        return _Scan(changed=[], problems=[])
+
+    def _scan_files(self) -> _Scan:
         changed = []
-        left_out = set()
+        problems = set()
         limit_bytes = name_limit_bytes(self._location)
         for name, entry in walk(self._folder):
-            if entry.is_symlink():
+            if entry.is_symlink():  # A link gets only a notice, and does not fail a required output.
                 self._reporter.notice(f"Links are not synced to {self._location}.")
             elif entry.is_dir():
                 if is_too_deep(entry.path):
-                    left_out.add(f"Paths that are too long to read are not synced to {self._location}.")
+                    problems.add(f"Paths that are too long to read are not synced to {self._location}.")
             elif not is_utf8(name):
-                left_out.add(f"Files whose names are not UTF-8 are not synced to {self._location}.")
+                problems.add(f"Files whose names are not UTF-8 are not synced to {self._location}.")
             elif len(name.encode()) > limit_bytes:
-                left_out.add(
+                problems.add(
                     f"Files whose keys would be over {MAX_KEY_BYTES} bytes are not synced to {self._location}."
                 )
             elif entry.is_file():
-                with suppress(OSError):
+                with suppress(OSError):  # The file may be gone by now.
                     version = FileVersion.of(entry.stat(follow_symlinks=False))
                     if name not in self._sent or self._sent[name].version != version:
                         changed.append(_Changed(name, version))
-        return changed, sorted(left_out)
+        return _Scan(changed, sorted(problems))

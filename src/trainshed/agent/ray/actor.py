@@ -21,7 +21,7 @@ import msgspec
 import ray
 
 from trainshed.agent.control.connection import LocalConnection, make_workspace
-from trainshed.agent.ray import node
+from trainshed.agent.ray import folders, node
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.jobs.events import AgentOrder
 from trainshed.model.plans.plan import HostPlan
@@ -70,15 +70,15 @@ class HostActor:
             if self._plan is None:
                 plan = msgspec.json.decode(encoded_plan, type=HostPlan)
                 plan = await asyncio.to_thread(node.complete_plan, plan, self._node, gpu_ids)
-                self._home = node.node_home()
-                node.claim_folder(self._home.jobs / self._attempt)
+                self._home = folders.node_home()
+                folders.claim_folder(self._home.jobs / self._attempt)
                 self._workspace = make_workspace(self._home.jobs / self._attempt / self._host)
                 self._workspace.plan.write_bytes(msgspec.json.encode(plan))
                 self._connection = LocalConnection(self._workspace, self._start_agent)
                 self._plan = plan
                 # These run in the background. The attribute keeps them from being garbage collected.
                 self._tasks = asyncio.gather(
-                    self._listen(), asyncio.to_thread(node.tidy, self._home, plan.config.retention_days)
+                    self._listen(), asyncio.to_thread(folders.tidy, self._home, plan.config.retention_days)
                 )
 
     async def read(self, offset: int) -> bytes:
@@ -120,7 +120,7 @@ class HostActor:
         async with self._news:
             await self._news.wait_for(lambda: self._has_ended)
         if keep_files:
-            (self._workspace.root.parent / node.KEPT).touch()
+            (self._workspace.root.parent / folders.KEPT).touch()
         else:
             await asyncio.to_thread(remove_tree, self._workspace.root.parent)
 

@@ -20,7 +20,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from trainshed.diagnosis.answer.fields import Fields, library_of
+from trainshed.diagnosis.answer.fields import Fields
+from trainshed.diagnosis.answer.traceback_fields import library_of
 from trainshed.diagnosis.answer.wording import Wording
 from trainshed.diagnosis.evidence import outcome
 from trainshed.diagnosis.evidence.chains import Blame, raised_in_launcher

@@ -1,13 +1,13 @@
 """What an agent is told: everything that one host needs for one attempt.
 
-An agent never learns the job's kind. Every path here is absolute, and is the one that the job sees.
+`model/plans/planning.py` makes the plans, and `agent/host.py` carries one out. `HostPlan`, at the end, is the plan,
+and the other records are its parts. An agent never learns the job's kind. Every path here is absolute, and is the one
+that the job sees.
 
-`HostPlan`, at the end, is the plan, and the other records are its parts. The "toolkit" is the program in AWS's
-training images that installs a job's requirements and starts its script. A job often runs without its image, in an
-interpreter that stands in for it, and trainshed then does the toolkit's work. To "start warm" is to be forked from a
-process that has the job's imports loaded. The "caller" is the program that submitted the job.
-
-`model/plans/planning.py` makes the plans, and `agent/host.py` carries one out.
+- The "toolkit" is the program in AWS's training images that installs a job's requirements and starts its script. A
+  job often runs without its image, in an interpreter that stands in for it. trainshed then does the toolkit's work.
+- To "start warm" is to be forked from a process that has the job's imports loaded.
+- The "caller" is the program that submitted the job.
 """
 
 from typing import Any
@@ -21,8 +21,8 @@ from trainshed.model.jobs.spec import Channel, Checkpoints
 from trainshed.model.record import Record
 from trainshed.model.settings.config import Config, ImageMapping
 
-PLAN_VERSION = 3
-PORTS_PER_JOB = 16
+PLAN_VERSION = 3  # An agent refuses a plan of any other version.
+PORTS_PER_JOB = 16  # The size of the block of ports that a job gets on Ray nodes, which jobs share.
 ML_ROOT = "/opt/ml"
 
 
@@ -119,7 +119,7 @@ class Entrypoint(Record, frozen=True, tag="entrypoint"):
     """A command, under Docker's rules. If `argv` is empty, the image's own command runs."""
 
     argv: tuple[str, ...]
-    # If true, `argv` replaces the image's ENTRYPOINT. If false, `argv` is passed to that ENTRYPOINT as its arguments.
+    # Whether `argv` replaces the image's own ENTRYPOINT. If not, `argv` is passed to that as its arguments.
     replaces_images: bool = False
 
     # The fields below matter only where an interpreter stands in for the image.
@@ -170,12 +170,12 @@ class PlannedContainer(Record, frozen=True, kw_only=True):
     variables: dict[str, str]
     data: dict[str, ModelData]  # By the folder that it goes in.
     model_prefix: Location | None  # Where a multi-model container's models lie.
-    code: str | None  # A URI, for /opt/ml/code.
-    code_folder: str
+    code: str | None  # The URI of code to fetch into /opt/ml/code, if the code does not come with the model.
+    code_folder: str  # Where the container finds its code, such as /opt/ml/model/code.
 
 
 class PlannedServer(Record, frozen=True, kw_only=True):
-    """The servers that a host runs in place of one command."""
+    """The model servers that a replica or a transform job's host runs in place of a command, one for each container."""
 
     containers: tuple[PlannedContainer, ...]
     startup_timeout_s: float
@@ -209,7 +209,8 @@ class ServiceAccess(Record, frozen=True):
     endpoint: str
     access_key_id: str
     secret: str
-    linked_buckets: tuple[str, ...] = ()  # These are written to through S3, not through the spool.
+    # Buckets that stand for the user's own folders or S3 stores. Even a local host writes to these with S3 requests.
+    linked_buckets: tuple[str, ...] = ()
     is_remote: bool = False  # Nothing of the service's disk can be counted on.
     ca: str = ""  # Who signed the endpoint's certificate, as PEM.
     home: str = ""  # The service's home. A remote host hides it from the job, in case they share a machine.
@@ -226,8 +227,9 @@ class Network(Record, frozen=True, kw_only=True):
 
 
 class HostPlan(Record, frozen=True, kw_only=True):
-    """One host's work in one attempt. The fields with defaults are those that a kind's planner fills in."""
+    """One host's work in one attempt."""
 
+    # Which job, attempt and host this is.
     version: int
     job_id: str
     job_name: str
@@ -237,7 +239,9 @@ class HostPlan(Record, frozen=True, kw_only=True):
     host: str
     hosts: tuple[str, ...]
     instance_type: str
-    variables: dict[str, str]  # The platform's and the request's.
+
+    # What runs, and with what.
+    variables: dict[str, str]  # The environment variables that SageMaker or the job's request sets.
     passed_variables: dict[str, str]  # Those of the user's shell that the job may inherit.
     program: ToolkitScript | Entrypoint
     environment: EnvironmentRequest
@@ -248,16 +252,21 @@ class HostPlan(Record, frozen=True, kw_only=True):
     # The seconds that the job had left when the plan was made, and how it ends if they run out. The agent can then
     # stop the job even while the service is down.
     time_limit: tuple[float, Ending] | None
+
+    # The job's options.
     spot: bool
     check: bool  # Fail if preflight, the check of the script before it starts, finds anything.
     shell: bool  # Wait for `trainshed shell` in place of running the command.
     strict: bool  # Behave as AWS does, even where we could be more helpful.
     warm: bool  # Start from a fork server, if the code allows that.
-    pool: str | None  # Names the warm pool's cache folder.
+    pool: str | None  # In a SageMaker warm pool, the name of the cache folder that its jobs share.
+
+    # What the service adds.
     notices: tuple[str, ...]  # To open the log with.
     service: ServiceAccess
     config: Config
 
+    # The rest is filled in by the planner of the job's kind.
     files: dict[str, str] = {}  # Texts to write, by their paths under /opt/ml.
     folders: tuple[str, ...] = ()  # Empty folders to make under /opt/ml, besides those of the outputs.
     inputs: tuple[Input, ...] = ()
@@ -271,7 +280,8 @@ class HostPlan(Record, frozen=True, kw_only=True):
     # It is set for a job that expects the toolkit of a training image, as every `ToolkitScript` does.
     toolkit: ToolkitConfig | None = None
     server: PlannedServer | None = None
-    batch: PlannedBatch | None = None  # Without it, the servers answer the service until they are stopped.
+    # Only a transform job has it. Without it, the servers answer the service until they are stopped.
+    batch: PlannedBatch | None = None
 
     def has_input(self, name: str) -> bool:
         return any(each.channel.name == name for each in self.inputs)

@@ -56,20 +56,7 @@ class EndpointProblems:
         if endpoint.failure_reason:
             found.append(self._failed_deployment(endpoint))
         if endpoint.live:
-            # A replica has the generation number of the deployment that it belongs to.
-            live_replicas = [each for each in replicas if each.generation == endpoint.live.generation]
-            # If a live replica made an update fail, as when capacity is added, `_failed_deployment` reports it.
-            crash = self._latest_crash(
-                [each for each in live_replicas if each.job_id != endpoint.failed_job_id]
-            )
-            failure = self._failure_to_explain(endpoint, endpoint.live, live_replicas)
-            if crash:
-                found.append(crash)
-            if failure:
-                # A crash explains a request that got no answer from the model, so that is no second problem.
-                is_explained_by_crash = crash and not failure.model_status
-                if not is_explained_by_crash:
-                    found.append(await self._failed_request(failure))
+            found += await self._live_problems(endpoint, endpoint.live, replicas)
         return sorted(found, key=lambda problem: problem["at"], reverse=True)
 
     def _failed_deployment(self, endpoint: Endpoint) -> EndpointProblem:
@@ -81,18 +68,6 @@ class EndpointProblems:
         problem = self._failed_replica(title, endpoint.modified_at, endpoint.failed_job_id, reason)
         problem["is_of_deployment"] = True
         return problem
-
-    def _latest_crash(self, replicas: list[Replica]) -> EndpointProblem | None:
-        """Return the problem of the replica that failed last, or None if none has failed recently."""
-        since = time.time() - _RECENT_S
-        failed = [each for each in replicas if each.failure and (each.ended_at or 0) > since]
-        if not failed:
-            return None
-        last = max(failed, key=lambda each: each.ended_at or 0)
-        title = "A replica has failed."
-        if len(failed) > 1:
-            title = f"{len(failed)} replicas have failed lately. This is the last."
-        return self._failed_replica(title, last.ended_at or 0, last.job_id, last.failure or "")
 
     def _failed_replica(self, title: str, at: float, job_id: str | None, reason: str) -> EndpointProblem:
         """Return the problem of a replica that has ended.
@@ -111,9 +86,38 @@ class EndpointProblems:
             # to some earlier request.
             if stored.exception:
                 first_line, text = self.store.logs.tail(job_id, _HOST, _EXCERPT_BYTES)
-                # The store counts lines from 0, and an LogLines from 1.
+                # The store counts lines from 0, and `LogLines` counts from 1.
                 traceback = last_traceback(LogLines(first_line + 1, _lines(text)))
         return _problem(title, at, diagnosis, traceback, job_id)
+
+    async def _live_problems(
+        self, endpoint: Endpoint, live: Deployment, replicas: list[Replica]
+    ) -> list[EndpointProblem]:
+        """Return the live deployment's latest crash and its latest failed request, if it has any."""
+        # A replica has the generation number of the deployment that it belongs to.
+        live_replicas = [each for each in replicas if each.generation == live.generation]
+        # If a live replica made an update fail, as when capacity is added, `_failed_deployment` reports it.
+        crash = self._latest_crash([each for each in live_replicas if each.job_id != endpoint.failed_job_id])
+        failure = self._failure_to_explain(endpoint, live, live_replicas)
+        problems = [crash] if crash else []
+        if not failure:
+            return problems
+        model_has_answered = bool(failure.model_status)  # That is the HTTP status of the model's answer.
+        if crash and not model_has_answered:
+            return problems  # The crash explains the request, so that is no second problem.
+        return [*problems, await self._failed_request(failure)]
+
+    def _latest_crash(self, replicas: list[Replica]) -> EndpointProblem | None:
+        """Return the problem of the replica that failed last, or None if none has failed recently."""
+        since = time.time() - _RECENT_S
+        failed = [each for each in replicas if each.failure and (each.ended_at or 0) > since]
+        if not failed:
+            return None
+        last = max(failed, key=lambda each: each.ended_at or 0)
+        title = "A replica has failed."
+        if len(failed) > 1:
+            title = f"{len(failed)} replicas have failed lately. This is the last."
+        return self._failed_replica(title, last.ended_at or 0, last.job_id, last.failure or "")
 
     def _failure_to_explain(
         self, endpoint: Endpoint, live: Deployment, replicas: list[Replica]
@@ -121,7 +125,10 @@ class EndpointProblems:
         """Return the newest request that the live deployment has failed, or that was refused since it began."""
         job_ids = {replica.job_id for replica in replicas}
         for failure in self.endpoints.traffic.failures(endpoint.name):
-            if failure.job_id in job_ids or (failure.job_id is None and failure.at > live.started_at):
+            if failure.job_id in job_ids:
+                return failure
+            was_refused = failure.job_id is None  # It never reached a replica.
+            if was_refused and failure.at > live.started_at:
                 return failure
         return None
 
@@ -139,25 +146,25 @@ class EndpointProblems:
             )
             return _problem(title, failure.at, refusal, traceback=None, job_id=None)
         report = await _report_of(self.store.logs, failure.job_id, failure)
-        fix = "Its server printed no exception. Print the reason in the handler, where it gives that answer."
-        diagnosis = Diagnosis(verdict="cause_absent", kind="unknown", summary=failure.message, fix=fix)
-        if report:
-            # The start of the log has the warnings from loading the model, which explain a clash of versions.
-            start_of_log = _lines(
-                self.store.logs.read(failure.job_id, _HOST, first_line=0, max_bytes=_EXCERPT_BYTES)
-            )
-            found = await asyncio.to_thread(
-                lambda: diagnose_request(report, start_of_log, users_rules(self.home))
-            )
-            if found.verdict == "cause":
-                diagnosis = await self._with_replicas_facts(failure.job_id, found, report)
+        diagnosis = await self._cause_in_report(failure.job_id, report) if report else None
+        if diagnosis is None:
+            fix = "Its server printed no exception. Print the reason in the handler, where it gives that answer."
+            diagnosis = Diagnosis(verdict="cause_absent", kind="unknown", summary=failure.message, fix=fix)
         return _problem(title, failure.at, diagnosis, report, failure.job_id)
 
-    async def _with_replicas_facts(self, job_id: str, found: Diagnosis, report: LogLines) -> Diagnosis:
-        """Return the diagnosis of a failed request, improved with the code and settings of its replica."""
+    async def _cause_in_report(self, job_id: str, report: LogLines) -> Diagnosis | None:
+        """Return the diagnosis of what a replica printed about a failed request, or None if that shows no cause."""
+        # The start of the log has the warnings from loading the model, which explain a clash of versions.
+        start_of_log = _lines(self.store.logs.read(job_id, _HOST, first_line=0, max_bytes=_EXCERPT_BYTES))
+        found = await asyncio.to_thread(
+            lambda: diagnose_request(report, start_of_log, users_rules(self.home))
+        )
+        if found.verdict != "cause":
+            return None
         replica = self.jobs.by_id(job_id)
         log = "\n".join(report.lines).encode()
-        # `sharpened` is made for jobs that have ended, so the request is presented as a failure of the script.
+        # `sharpened` adds what the replica's code and settings tell. It is made for jobs that have ended, so the
+        # request is presented as a failure of the script.
         as_if_ended = Ending(kind=EndingKind.SCRIPT_FAILED)
         return await sharpened(
             found, self.home, self.store, replica, as_if_ended, log, on_cluster=self.on_cluster
@@ -188,12 +195,15 @@ def _log_around(logs: Logs, job_id: str, at: float) -> LogLines:
     streams = logs.streams_of(job_id)
     if not streams:
         return LogLines(first_line=1, lines=[])
-    stream = streams[0]
-    # These are offsets into the log, in bytes. The log's times are in milliseconds.
-    before, middle, after = (
-        logs.offset_at(stream, int(1000 * (at + shift_s)))
-        for shift_s in (-_AROUND_A_REQUEST_S, 0, _AROUND_A_REQUEST_S)
-    )
+    stream = streams[0]  # The log of the replica's one host.
+
+    def offset_at(time_s: float) -> int:
+        """Return how many bytes into the log a moment is. The log's times are in milliseconds."""
+        return logs.offset_at(stream, int(1000 * time_s))
+
+    before = offset_at(at - _AROUND_A_REQUEST_S)
+    middle = offset_at(at)
+    after = offset_at(at + _AROUND_A_REQUEST_S)
     low = max(before, middle - _EXCERPT_BYTES)
     high = min(after, middle + _EXCERPT_BYTES)
     # The store keeps a log in chunks of whole lines. Starting at a chunk gives the number of the first line.
@@ -205,6 +215,7 @@ def _log_around(logs: Logs, job_id: str, at: float) -> LogLines:
 
 
 def _lines(text: bytes) -> list[str]:
+    """Return the lines that end in a newline."""
     return text.decode(errors="replace").split("\n")[:-1]
 
 

@@ -1,8 +1,13 @@
 """Keeps each job's results apart from every other job's.
 
-A job's results location is empty when the job is created, and only that job writes there. When it ends, what is
-there is recorded, so that a later change shows. A local output folder gets copies. For a kind that saves no model,
-`NamedOutputs` does the work.
+A job's results location is the folder for its model and output. These are the steps in that folder's life:
+
+1. When the job is created, `make_room` empties it. From then on, only that job writes there.
+2. When the job ends, `finish` records what is there, so that `changed` can tell of a later change. If the job's
+   output path is a local folder, `finish` also exports the results to it.
+3. When the job is deleted, `drop_exported` deletes the home's copies of what that local folder still has.
+
+A job of a kind that saves no model, such as a processing job, has named outputs. For it, `NamedOutputs` does the work.
 
 A part is one archive or top-level folder of the results, such as model.tar.gz. To export is to copy parts into the
 local output folder, which many jobs may share. A part's exporter is the job whose copy of it that folder has now.
@@ -52,17 +57,19 @@ class Results:
         In the home's own store, `make_room` moves such results away. We do not move files about in the user's.
         """
         link = self._objects.links.get(location.bucket)
-        if link and not link.write_problem():
-            async for file in self._list_objects(location):
-                raise WrongState(
-                    f"{location.child(file.name)} is from an earlier job of this name.",
-                    "Choose another job name or output path, or move that file away.",
-                )
+        if not link or link.write_problem():
+            return
+        async for file in self._list_objects(location):  # The first file is enough.
+            raise WrongState(
+                f"{location.child(file.name)} is from an earlier job of this name.",
+                "Choose another job name or output path, or move that file away.",
+            )
 
     def make_room(self, location: S3Location) -> list[str]:
         """Move away what an earlier job of the same name left. Return what the user should know."""
         if location.bucket == RESULTS_BUCKET:
             self._objects.create_bucket(RESULTS_BUCKET)
+        # The earlier results go to a folder beside this one, whose name has a suffix.
         aside = S3Location(location.bucket, f"{location.key}-{exports.replaced_suffix()}")
         moved = 0
         for name in (*ARCHIVES, *(f"{folder}/" for folder in FOLDERS)):
@@ -75,15 +82,16 @@ class Results:
         """Return what the job wrote, or has written so far."""
         if not job.spec.kind.saves_model:
             return await self._named.files(job)
-        if self._table.is_listed(job.id):
+        if self._table.is_listed(job.id):  # The files have been recorded.
             return self._table.files(job.id)
         files = await self._list_own(job)
+        # Record what `finish` did not, unless the job has been deleted while its files were listed.
         if job.status.is_final and self._jobs.exists(job.id):
             self._table.save_files(job.id, files)
         return files
 
     async def changed(self, job: Job, files: Sequence[ResultFile]) -> dict[str, str]:
-        """Return, by name, what has become of those of the job's files that are no longer as it wrote them."""
+        """Return what has become of each file that has changed, such as {"model.tar.gz": "deleted by alice"}."""
         if not job.spec.kind.saves_model:
             return await self._named.changed(files)
         present = {file.name: file for file in await self._list(job.results)}
@@ -151,10 +159,10 @@ class Results:
             return await self._export(job, files, folder, completed=completed)
 
     async def drop_exported(self, job: Job) -> None:
-        """Delete the objects that a job which is being deleted has to spare.
+        """Delete those of a job's objects that nobody needs once the job is deleted.
 
-        Those are the home's copy of each part that its local output folder still has whole, and, for a kind that
-        saves no model, the spare objects of `NamedOutputs`.
+        Those are the home's copy of each part that the job's local output folder still has whole. For a kind that
+        saves no model, they are also the listings of its outputs, and the copies of files that were delivered.
         """
         if not job.spec.kind.saves_model:
             await self.delete_objects(await self._named.spare_objects(job))
@@ -190,14 +198,7 @@ class Results:
                 f"The job did not complete, so the results that {folder} already has stay there."
                 f" `trainshed get {job.name}` fetches this job's."
             ]
-        stored = {file: found for file in files if (found := self._stored(job, file))}
-        # While they are copied, the parts are no job's.
-        self._table.set_exporter(str(folder), parts, job_id=None)
-        # The home's copies reach the disk first, so that a power cut cannot leave the folder with the only ones.
-        await self._objects.durable()
-        with self._objects.blobs.hold([each.blob for each in stored.values()]):
-            sources = {file: self._objects.path(each) for file, each in stored.items()}
-            renamed = await asyncio.to_thread(exports.export, folder, sources, replaceable)
+        renamed = await self._copy_to_folder(job, files, folder, parts, replaceable)
         # The job becomes the exporter only of the parts that hold nothing but its files.
         foreign_names = await asyncio.to_thread(exports.other_files, folder, parts, files)
         mixed_parts = {name.partition("/")[0] for name in foreign_names}
@@ -225,6 +226,20 @@ class Results:
                     replaceable.append(file)
         return replaceable
 
+    async def _copy_to_folder(
+        self, job: Job, files: list[ResultFile], folder: Path, parts: set[str], replaceable: list[ResultFile]
+    ) -> list[str]:
+        """Copy the job's files from the home's store. Return the new names of the files that were in the way."""
+        stored = {file: found for file in files if (found := self._stored(job, file))}
+        # While they are copied, the parts have no exporter.
+        self._table.set_exporter(str(folder), parts, job_id=None)
+        # The home's copies reach the disk first, so that a power cut cannot leave the folder with the only ones.
+        await self._objects.durable()
+        # A blob is the file with an object's content. One that is held stays, even if its object is deleted.
+        with self._objects.blobs.hold([each.blob for each in stored.values()]):
+            sources = {file: self._objects.path(each) for file, each in stored.items()}
+            return await asyncio.to_thread(exports.export, folder, sources, replaceable)
+
     def _stored(self, job: Job, file: ResultFile) -> StoredObject | None:
         """Return the home's copy of the file, if that is still as the job wrote it."""
         if not isinstance(job.results, S3Location):
@@ -237,8 +252,8 @@ class Results:
         files = await self._list(job.results)
         if not job.shares_results:
             return files
-        # In the first version of the home's format, jobs could share a results location. For a job from that
-        # time, only a file's time tells whose it is.
+        # Only a job from the first version of the home's format may share its results location with other jobs.
+        # A file is then taken to be the job's if its time fits.
         if isinstance(job.results, LocalLocation):
             start = job.created_at - _FILE_CLOCK_LAG_S
             end = job.ended_at or float("inf")
@@ -247,6 +262,7 @@ class Results:
         return [file for file in files if file.modified_at >= job.created_at - skew_s]
 
     async def _list(self, location: Location) -> list[ResultFile]:
+        """Return the results that are in a location now, whoever wrote them."""
         if isinstance(location, LocalLocation):
             return await asyncio.to_thread(lambda: list(_list_folder(Path(location.path))))
         return [file async for file in self._list_objects(location)]
@@ -272,6 +288,7 @@ def _is_result(name: str) -> bool:
 
 
 def _list_folder(folder: Path) -> Iterator[ResultFile]:
+    """Yield the results in a local folder. Only regular files count, and no link is followed."""
     names = [name for name in ARCHIVES if os.path.lexists(folder / name)]
     for part in FOLDERS:
         if not (folder / part).is_symlink():
@@ -279,4 +296,4 @@ def _list_folder(folder: Path) -> Iterator[ResultFile]:
     for name in names:
         status = (folder / name).lstat()
         if stat.S_ISREG(status.st_mode):
-            yield ResultFile(name, status.st_size, "", status.st_mtime)
+            yield ResultFile(name, status.st_size, etag="", modified_at=status.st_mtime)

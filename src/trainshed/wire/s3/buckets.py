@@ -9,7 +9,7 @@ from trainshed.store.objects.records import Bucket
 from trainshed.wire.http.errors import AwsError
 from trainshed.wire.http.xml import iso_time
 from trainshed.wire.s3 import metadata
-from trainshed.wire.s3.bodies.payload import read_xml
+from trainshed.wire.s3.bodies.xml_body import read_xml
 from trainshed.wire.s3.request import OWNER, S3Request, reply
 
 MAX_BUCKET_TAGS = 50

@@ -4,7 +4,7 @@ from aiohttp import web
 
 from trainshed.wire.http.errors import AwsError
 from trainshed.wire.s3 import metadata
-from trainshed.wire.s3.bodies.payload import malformed_xml, read_xml
+from trainshed.wire.s3.bodies.xml_body import malformed_xml, read_xml
 from trainshed.wire.s3.buckets import MAX_BUCKET_TAGS
 from trainshed.wire.s3.request import S3Request, not_implemented, reply
 

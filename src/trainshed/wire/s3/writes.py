@@ -29,13 +29,8 @@ from trainshed.wire.http.errors import AwsError, Dialect, as_aws_error
 from trainshed.wire.http.xml import iso_time
 from trainshed.wire.s3 import conditions, linked, metadata
 from trainshed.wire.s3.bodies import checksums
-from trainshed.wire.s3.bodies.payload import (
-    MAX_UPLOAD_BYTES,
-    Payload,
-    malformed_xml,
-    read_xml,
-    require_length,
-)
+from trainshed.wire.s3.bodies.payload import MAX_UPLOAD_BYTES, Payload, require_length
+from trainshed.wire.s3.bodies.xml_body import malformed_xml, read_xml
 from trainshed.wire.s3.copying import copy_range
 from trainshed.wire.s3.request import (
     S3Request,

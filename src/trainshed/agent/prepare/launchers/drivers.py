@@ -3,12 +3,11 @@
 ModelTrainer and `@remote` upload such scripts, which they call drivers, in a channel of the job. The job's
 command runs the driver, and that starts the user's code, perhaps through torchrun, mpirun or Spark.
 
-`serve_driver` reads the driver to see which of those it starts, and returns a `Launcher`: the command to run (`argv`),
-the command to show the user (`shown`), and the variables, mounts and folders for PATH (`search_first`) that it needs.
-With `fixes_ports`, the launcher says that the job listens on fixed ports, which would clash with another job's.
+`serve_driver` searches the driver's text to see which of those it starts. It returns a `Launcher`, which is the job's
+command with the variables, mounts and programs that this driver needs. `agent/prepare/program.py` calls it.
 
-A `GuestCopy` has the paths of trainshed's own programs for use inside the job. For torchrun and mpirun, the driver is
-wrapped in one of those, guest/launchers/lead.py, which runs it and whatever must run beside it.
+The programs come from the `GuestCopy`, a copy of trainshed's own programs that the job can see. One of them is "lead",
+guest/launchers/lead.py, which runs a distributed job's command on a host, and whatever must run beside it.
 """
 
 import json
@@ -25,7 +24,8 @@ from trainshed.model.plans.plan import HostPlan
 from trainshed.model.plans.toolkit import REMOTE_BOOTSTRAP_CHANNEL
 from trainshed.system.workspace import Workspace
 
-# Signs that a script uses a fixed port: it sets MASTER_PORT, reads the SDK's constant, or calls torchrun itself.
+# Signs that a script uses a fixed port, on which two jobs would clash: it sets MASTER_PORT, reads the SDK's constant,
+# or calls torchrun itself.
 _FIXED_PORT = re.compile(
     # `MASTER_PORT=1234` or `environ["MASTER_PORT"]=port`, but no comparison with ==.
     r"""MASTER_PORT(?:["']\]\s*)?=(?!=)"""
@@ -49,28 +49,21 @@ def serve_driver(
 
     `argv` is the job's command. Without a driver, it runs as it is.
     """
-    data = workspace.ml / "input" / "data"
+    data = workspace.ml / "input" / "data"  # Each channel is a folder here.
     remote_driver = data / REMOTE_BOOTSTRAP_CHANNEL / "job_driver.sh"
     model_trainer_driver = data / "sm_drivers" / "sm_train.sh"
     driver_text = _read(remote_driver) or _read(model_trainer_driver)
     if plan.network.first_port:  # On a Ray node, which jobs share, each job has a block of ports of its own.
         _move_sdk_port(data, Port.MASTER.of(plan))
     if "smspark-submit" in driver_text:
-        variables = host_group_of(plan, plan.hosts).variables()
-        return Launcher(
-            argv=argv, shown=argv, variables=variables, search_first=(str(guest_copy.spark_submit.parent),)
-        )
+        return _spark(plan, guest_copy, argv)
+    # The driver of `@remote` runs mpirun or torchrun itself. That of ModelTrainer runs a Python script which does.
     if "mpirun --host" in driver_text or "mpi_driver.py" in driver_text:
         return _mpi(plan, workspace, guest_copy, argv)
     if "torchrun --nnodes" in driver_text or "torchrun_driver.py" in driver_text:
-        return Launcher(
-            argv=guest_command(guest_copy, "lead", "--", *argv),
-            shown=argv,
-            variables=host_group_of(plan, plan.hosts).variables(),
-            fixes_ports=True,
-        )
+        return _torchrun(plan, guest_copy, argv)
     # The command needs nothing from us, but the driver or the user's script may still choose a port of its own.
-    users_script = data / "code" / _entry_script(data)
+    users_script = data / "code" / _entry_script(data)  # Without one, this is a folder, which reads as "".
     fixes_ports = bool(_FIXED_PORT.search(driver_text)) or fixes_master_port(plan, users_script)
     return Launcher(argv=argv, shown=argv, fixes_ports=fixes_ports)
 
@@ -88,21 +81,23 @@ def fixes_master_port(plan: HostPlan, script: Path) -> bool:
     return "MASTER_PORT" in plan.variables or bool(_FIXED_PORT.search(_read(script)))
 
 
-def _entry_script(data: Path) -> str:
-    """Return the path of a ModelTrainer's script in the channel `code`, or "" if the job names none."""
-    with suppress(ValueError, KeyError):
-        return json.loads(_read(data / "sm_drivers" / "sourcecode.json"))["entry_script"] or ""
-    return ""
-
-
 def _move_sdk_port(data: Path, port: int) -> None:
     """Change the port in the job's copies of the SDK's scripts. Two jobs on one node would both use 7777."""
     for path in filter(Path.is_file, (data / name for name in _SDK_PORT_FILES)):
         path.write_bytes(_SDK_PORT.sub(b"SM_MASTER_PORT = %d" % port, path.read_bytes()))
 
 
+def _spark(plan: HostPlan, guest_copy: GuestCopy, argv: tuple[str, ...]) -> Launcher:
+    """Return the launcher for a driver that runs smspark-submit, with our stand-in for that first on PATH."""
+    variables = host_group_of(plan, plan.hosts).variables()
+    return Launcher(
+        argv=argv, shown=argv, variables=variables, search_first=(str(guest_copy.spark_submit.parent),)
+    )
+
+
 def _mpi(plan: HostPlan, workspace: Workspace, guest_copy: GuestCopy, argv: tuple[str, ...]) -> Launcher:
     """Return the launcher for a driver that runs mpirun, with our stand-ins for ssh and sshd."""
+    # Only on a bridged network does each host have a private address, and so a port 22 of its own.
     if len(plan.hosts) > 1 and not plan.network.bridged:
         raise AttemptFailed(
             "The SDK's MPI scripts need port 22 of each host, and on a cluster that is the machine's own.",
@@ -112,19 +107,38 @@ def _mpi(plan: HostPlan, workspace: Workspace, guest_copy: GuestCopy, argv: tupl
     # SDK v3's driver appends all the job's variables, secret keys too, to /etc/environment. So the job gets its own.
     environment_file = workspace.scratch / "etc-environment"
     environment_file.touch()
-    # With --driver, lead.py gives each host a server that runs the commands which mpirun sends through our ssh.
-    options = ["--driver"] if group.workers else []
+    # With --driver, lead gives each host a server that runs the commands which mpirun sends through our ssh.
+    options = ["--driver"] if group.workers else []  # The workers are the hosts after the first.
     return Launcher(
         argv=guest_command(guest_copy, "lead", *options, "--", *argv),
         shown=argv,
         variables=mpi_variables(guest_copy, group),
         mounts=(
-            Bind(guest_copy.sshd, Path("/usr/sbin/sshd")),
+            Bind(
+                guest_copy.sshd, Path("/usr/sbin/sshd")
+            ),  # The drivers start it by this path, and not from PATH.
             Bind(environment_file, Path("/etc/environment"), writable=True),
         ),
         search_first=(str(guest_copy.ssh.parent),),
         fixes_ports=True,
     )
+
+
+def _torchrun(plan: HostPlan, guest_copy: GuestCopy, argv: tuple[str, ...]) -> Launcher:
+    """Return the launcher for a driver that runs torchrun, whose port the driver chooses."""
+    return Launcher(
+        argv=guest_command(guest_copy, "lead", "--", *argv),
+        shown=argv,
+        variables=host_group_of(plan, plan.hosts).variables(),
+        fixes_ports=True,
+    )
+
+
+def _entry_script(data: Path) -> str:
+    """Return the path of a ModelTrainer's script in the channel `code`, or "" if the job names none."""
+    with suppress(ValueError, KeyError):
+        return json.loads(_read(data / "sm_drivers" / "sourcecode.json"))["entry_script"] or ""
+    return ""
 
 
 def _read(path: Path) -> str:

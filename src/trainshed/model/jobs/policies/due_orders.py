@@ -15,7 +15,7 @@ from trainshed.model.jobs.ending import PLATFORM_FAULTS, EndingKind
 from trainshed.model.jobs.events import AgentOrder
 from trainshed.model.jobs.job import Attempt
 
-# An attempt's `halt` says why we asked it to end early. A reason that is not listed here gives STOP.
+# An attempt's `halt` is set once the service wants it to end early, and says why. Any reason but these gives STOP.
 _HALT_ORDERS = {EndingKind.INTERRUPTED: AgentOrder.INTERRUPT, EndingKind.HOST_LOST: AgentOrder.VANISH}
 
 
@@ -23,7 +23,8 @@ class DueOrders(NamedTuple):
     """The orders that an attempt's hosts should have been sent."""
 
     now: list[AgentOrder]  # For all hosts.
-    # The order that ends the remaining hosts a grace period after one has failed. None if they are to be left alone.
+    # Once a host has failed, the order that ends the others. The supervisor sends it after a short wait, in which they
+    # can end with errors of their own. None if they are to be left alone.
     after_failure: AgentOrder | None
 
 
@@ -45,8 +46,9 @@ def due_orders(attempt: Attempt, *, strict: bool, independent: bool = False) -> 
         orders.append(AgentOrder.START)
         if independent:
             return DueOrders(now=orders, after_failure=None)
-    only_first_remains = hosts[0].ending is None and all(host.ending for host in hosts[1:])
-    if only_first_remains:
+    first_is_running = hosts[0].ending is None
+    others_have_ended = all(host.ending for host in hosts[1:])
+    if first_is_running and others_have_ended:
         orders.append(AgentOrder.MERGE)
     return DueOrders(now=orders, after_failure=_order_after_failure(attempt, strict=strict))
 
@@ -56,7 +58,8 @@ def _order_after_failure(attempt: Attempt, *, strict: bool) -> AgentOrder | None
     if attempt.halt:
         return None  # All hosts are being told to end already.
     hosts = attempt.hosts.values()
-    failures = {host.ending.kind for host in hosts if host.ending} - {EndingKind.SUCCEEDED}
+    endings = {host.ending.kind for host in hosts if host.ending}
+    failures = endings - {EndingKind.SUCCEEDED}
     # `failed_at` is when a host's command failed, which may be long before the host ends.
     has_failed = bool(failures) or any(host.failed_at for host in hosts)
     if not has_failed:

@@ -18,7 +18,7 @@ from trainshed.service.access import Access
 from trainshed.service.experiments.logged import LoggedValue, log_values
 from trainshed.service.experiments.tracking import Experiments
 from trainshed.service.jobs.ledger import Ledger
-from trainshed.service.metrics.curves import Source, read_pieces
+from trainshed.service.metrics.curves import Curve, Source, read_pieces
 from trainshed.service.operations.call import Operation, OperationCall
 from trainshed.service.results.ownership import require_control
 from trainshed.store.keys import KeyKind
@@ -28,6 +28,15 @@ from trainshed.store.store import Store
 _MODEL = ServiceModel("sagemaker-metrics")
 _PERIODS_S = {"OneMinute": 60, "FiveMinute": 300, "OneHour": 3600}
 _MAX_POINTS = 10_000  # In the answer to one query.
+# What each value of a query's MetricStat computes from the values of one step or period.
+_STATISTICS: dict[str, Callable[[Sequence[float]], float]] = {
+    "Min": min,
+    "Max": max,
+    "Avg": statistics.fmean,
+    "Count": len,
+    "StdDev": lambda values: statistics.stdev(values) if len(values) > 1 else 0.0,
+    "Last": lambda values: values[-1],
+}
 
 
 @dataclass
@@ -46,6 +55,7 @@ class RunMetricsApi:
         }
 
     async def _put_metrics(self, call: OperationCall) -> Document:
+        """Store the request's valid values, and answer with the index of each of the others."""
         request = _MODEL.parse(call.operation, call.body).request
         try:
             component = self.experiments.components.get(request["TrialComponentName"])
@@ -55,8 +65,9 @@ class RunMetricsApi:
         values = []
         errors = []
         for index, datum in enumerate(request["MetricData"]):
-            value = datum["Value"]  # botocore sends NaN and the infinities as texts.
-            if isinstance(value, int | float) and fits_cloudwatch(value) and datum["Timestamp"] > 0:
+            value = datum["Value"]
+            is_number = isinstance(value, int | float)  # botocore sends NaN and the infinities as texts.
+            if is_number and fits_cloudwatch(value) and datum["Timestamp"] > 0:
                 values.append(LoggedValue(datum["MetricName"], datum["Timestamp"], value, datum.get("Step")))
             else:
                 errors.append({"Code": "VALIDATION_ERROR", "MetricIndex": index})
@@ -67,6 +78,7 @@ class RunMetricsApi:
         return {"Errors": errors} if errors else {}
 
     async def _get_metrics(self, call: OperationCall) -> Document:
+        """Answer each of the request's queries. A bad query fails by itself, and the others are still answered."""
         results = []
         for query in _MODEL.parse(call.operation, call.body).request["MetricQueries"]:
             try:
@@ -85,7 +97,8 @@ class RunMetricsApi:
     async def _answer_query(self, query: Document) -> Document:
         """Return a statistic of one metric for each step, or for each period of time."""
         by_step = query["XAxisType"] == "IterationNumber"
-        if by_step != (query["Period"] == "IterationNumber"):
+        period_is_a_step = query["Period"] == "IterationNumber"
+        if by_step != period_is_a_step:
             raise InvalidRequest("Period and XAxisType must both be IterationNumber, or neither.")
         groups = await self._grouped_values(query, by_step=by_step)
         shown = sorted(groups)[:_MAX_POINTS]
@@ -101,15 +114,7 @@ class RunMetricsApi:
         groups: dict[int, list[float]] = defaultdict(list)
         for stored_id, source in self._where_to_look(query["ResourceArn"]):
             async for piece in read_pieces(self.store.metrics, stored_id, source, query["MetricName"]):
-                # A piece is a stretch of the metric's points, as parallel lists. `at` has their times, `number`
-                # counts them from 1, and `place` has their steps, or is empty if they have none.
-                steps = piece.place or [number - 1 for number in piece.number]
-                x_values = steps if by_step else piece.at
-                for x, value in zip(x_values, map(float, piece.value), strict=True):
-                    is_in_range = query.get("Start", x) <= x <= query.get("End", x)
-                    if is_in_range and fits_cloudwatch(value):  # That leaves out NaN and huge values.
-                        width = 1 if by_step else _PERIODS_S[query["Period"]]
-                        groups[int(x // width * width)].append(value)
+                _add_to_groups(groups, piece, query, by_step=by_step)
             if groups:
                 break  # The first source that has values in the range answers.
         return groups
@@ -129,15 +134,17 @@ class RunMetricsApi:
         return candidates
 
 
-def _deviation(values: Sequence[float]) -> float:
-    return statistics.stdev(values) if len(values) > 1 else 0.0
+def _add_to_groups(groups: dict[int, list[float]], piece: Curve, query: Document, *, by_step: bool) -> None:
+    """Add each of the piece's values that is in the query's range to the group of its step or its period.
 
-
-_STATISTICS: dict[str, Callable[[Sequence[float]], float]] = {
-    "Min": min,
-    "Max": max,
-    "Avg": statistics.fmean,
-    "Count": len,
-    "StdDev": _deviation,
-    "Last": lambda values: values[-1],
-}
+    A piece is a stretch of a metric's points, as parallel lists. `at` has their times, `number` counts them from 1,
+    and `place` has their steps, or is empty if they have none.
+    """
+    steps = piece.place or [number - 1 for number in piece.number]
+    x_values = steps if by_step else piece.at
+    for x, value in zip(x_values, map(float, piece.value), strict=True):
+        is_in_range = query.get("Start", x) <= x <= query.get("End", x)  # Either bound may be missing.
+        if is_in_range and fits_cloudwatch(value):  # That leaves out NaN and huge values.
+            width = 1 if by_step else _PERIODS_S[query["Period"]]
+            group_start = int(x // width * width)  # With OneMinute, the time 125 gives 120.
+            groups[group_start].append(value)

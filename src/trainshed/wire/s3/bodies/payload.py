@@ -12,21 +12,19 @@ import asyncio
 import hashlib
 import re
 from collections.abc import AsyncIterator, Callable
-from xml.etree.ElementTree import Element
 
 from msgspec import Struct
 
 from trainshed.protocol.signatures.sign import UNSIGNED_PAYLOAD
 from trainshed.store.objects.blobs import BLOCK_BYTES, UNWRITTEN_BYTES, off_loop
 from trainshed.store.objects.records import Checksum
-from trainshed.wire.http import body, xml
+from trainshed.wire.http import body
 from trainshed.wire.http.errors import AwsError
 from trainshed.wire.s3.bodies import checksums
 from trainshed.wire.s3.bodies.chunked import ChunkDecoder
 from trainshed.wire.s3.request import S3Request, not_implemented, whole_number
 
 MAX_UPLOAD_BYTES = 5 << 30
-MAX_XML_BYTES = 8 << 20
 
 _UNSIGNED_CHUNKS = "STREAMING-UNSIGNED-PAYLOAD-TRAILER"
 _SIGNED_CHUNKS = ("STREAMING-AWS4-HMAC-SHA256-PAYLOAD", "STREAMING-AWS4-HMAC-SHA256-PAYLOAD-TRAILER")
@@ -76,7 +74,7 @@ class Payload:
         # A client may sign a word, such as UNSIGNED-PAYLOAD, in the place of the hash.
         has_signed_hash = len(request.payload_sha256) == _SHA256_HEX_LENGTH
         self._sha256 = hashlib.sha256() if has_signed_hash else None
-        self._checksum = checksums.hasher(self._algorithm) if self._algorithm else None
+        self._checksum_hasher = checksums.hasher(self._algorithm) if self._algorithm else None
 
     async def receive(self, write: Callable[[bytes], None]) -> Received:
         """Pass the content to `write`, and check it. On an error, the caller must discard what was written.
@@ -85,7 +83,8 @@ class Payload:
         event loop, and must not block. From then on it is called in a thread. It is never called after this returns.
         """
         size_bytes = 0
-        working: list[asyncio.Future[None]] = []  # What threads are doing with the previous block.
+        # The calls in threads for the latest block that needed any. Awaiting one that has ended returns at once.
+        working: list[asyncio.Future[None]] = []
         try:
             # `off_loop` starts a call in a thread at once. So while one block is hashed and written, the next is
             # read from the socket.
@@ -133,7 +132,11 @@ class Payload:
             )
 
     def _pick_algorithm(self, required: str | None, has_own_checksum: bool) -> str | None:
-        """Return the checksum to compute: the one that the client sends, or else the required one."""
+        """Return the algorithm of the checksum to compute: the one that the client sends, or else the required one.
+
+        The client sends its checksum in a trailer or in a header. Raises AwsError if the headers about that are bad,
+        or if its algorithm is not the required one.
+        """
         sent = None
         trailer = self._request.headers.get("x-amz-trailer")
         if trailer is not None:
@@ -161,7 +164,8 @@ class Payload:
         return sent or required
 
     def _digest_and_write(self, content: bytes, write: Callable[[bytes], None]) -> None:
-        for hasher in (self._sha256, self._checksum):
+        """Feed a block to the hashes other than the MD5, and write it."""
+        for hasher in (self._sha256, self._checksum_hasher):
             if hasher is not None:
                 hasher.update(content)
         write(content)
@@ -169,51 +173,30 @@ class Payload:
     def _verify(self, size_bytes: int) -> Received:
         """Check the whole body's size, hashes and trailers against what the client declared."""
         trailers = self._decoder.finish() if self._decoder else {}
-        if self.declared_bytes not in (None, size_bytes):
+        if self.declared_bytes is not None and self.declared_bytes != size_bytes:
             raise AwsError("IncompleteBody", f"The body has {size_bytes} bytes, not {self.declared_bytes}.")
         if self._sha256 and self._sha256.hexdigest() != self._request.payload_sha256.lower():
             raise AwsError("XAmzContentSHA256Mismatch", "The body does not match x-amz-content-sha256.")
-        if self._content_md5 not in (None, checksums.encode(self._md5.digest())):
+        if self._content_md5 is not None and self._content_md5 != checksums.encode(self._md5.digest()):
             raise checksums.mismatch("Content-MD5")
         announced = self._request.headers.get("x-amz-trailer", "").strip().lower()
-        if list(trailers) != ([announced] if announced else []):
+        expected_trailers = [announced] if announced else []
+        if list(trailers) != expected_trailers:
             raise AwsError("MalformedTrailerError", "The trailers are not those that x-amz-trailer names.")
 
         actual = None
-        if self._algorithm and self._checksum:
-            actual = Checksum(self._algorithm, checksums.encode(self._checksum.digest()))
+        if self._algorithm and self._checksum_hasher:
+            actual = Checksum(self._algorithm, checksums.encode(self._checksum_hasher.digest()))
         declared = self._header_checksum or checksums.declared(trailers)
         if declared is not None and declared != actual:
             raise checksums.mismatch(declared.algorithm)
         return Received(self._md5.digest().hex(), actual)
 
 
-async def read_xml(request: S3Request, root: str, *, has_own_checksum: bool = True) -> Element:
-    """Return the body's XML, with no namespaces in its tags. An empty body gives an empty element."""
-    content = bytearray()
-    payload = Payload(request, limit_bytes=MAX_XML_BYTES, has_own_checksum=has_own_checksum)
-    await payload.receive(content.extend)
-    return await off_loop(_parse, bytes(content), root) if content else Element(root)
-
-
 def require_length(request: S3Request) -> None:
     """Raise unless the body has a length or a framing. Otherwise it would be stored as an empty object."""
     if "content-length" not in request.headers and "transfer-encoding" not in request.headers:
         raise AwsError("MissingContentLength", "You must provide the Content-Length HTTP header.", 411)
-
-
-def malformed_xml(problem: str) -> AwsError:
-    return AwsError("MalformedXML", f"The XML you provided is not valid: {problem}.")
-
-
-def _parse(content: bytes, root: str) -> Element:
-    try:
-        document = xml.parse(content)
-    except ValueError as error:
-        raise malformed_xml(str(error)) from None
-    if document.tag != root:
-        raise malformed_xml(f"its root must be {root}")
-    return document
 
 
 def _decoder(request: S3Request) -> ChunkDecoder | None:

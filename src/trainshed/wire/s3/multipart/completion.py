@@ -33,7 +33,7 @@ from trainshed.store.objects.records import (
 from trainshed.wire.http.errors import AwsError
 from trainshed.wire.s3 import conditions, linked, metadata
 from trainshed.wire.s3.bodies import checksums
-from trainshed.wire.s3.bodies.payload import malformed_xml, read_xml
+from trainshed.wire.s3.bodies.xml_body import malformed_xml, read_xml
 from trainshed.wire.s3.multipart.uploads import bucket_and_key, no_such_upload, require_upload
 from trainshed.wire.s3.request import MAX_PART_NUMBER, S3Request, quoted, reply_when_done, whole_number
 
