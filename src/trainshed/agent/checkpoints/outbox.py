@@ -31,7 +31,8 @@ from trainshed.system.files import remove_tree, sync_path
 T = TypeVar("T")
 R = TypeVar("R")
 
-_THREADS = 8  # Flushes that overlap share one commit of the file system's journal.
+# Files are synced to the disk in several threads, since the file system can serve many syncs with one write.
+_THREADS = 8
 
 
 class _Generation(NamedTuple):
@@ -53,28 +54,11 @@ class Outbox:
 
     def send(self, snapshot: Snapshot) -> None:
         """Send what has changed since the last generation. Raises OSError, and then nothing has changed."""
-        look = snapshot.look
+        stored, unfinished = self._state_after(snapshot)
+        changes = self._changes_in(snapshot, stored=stored, unfinished=unfinished)
         folder = snapshot.target
-        # A file is "left open" if the job keeps it open across its saves, so its content may be half written.
-        # A retry gets the version of it that was stored before. If there is none, the file is `unfinished`.
-        stored = {name: version for name, version in look.listing.items() if name not in look.left_open}
-        stored |= {name: self.stored[name] for name in look.left_open if name in self.stored}
-        unfinished = {name: look.listing[name] for name in look.left_open - stored.keys()}
-
-        deleted = {*self.stored, *self.unfinished} - look.listing.keys()
-        changes: Changes = dict.fromkeys(deleted)
-        for name, version in stored.items():  # Folders and links, which have no copies.
-            if not version.is_file and version != self.stored.get(name):
-                changes[name] = _entry(version)
-        etags = _map_in_threads(self._seal, list(snapshot.copies.values()))
-        for (name, copy), etag in zip(snapshot.copies.items(), etags, strict=True):
-            changes[name] = _entry(
-                look.listing[name], content=copy.name, etag=etag, unfinished=name in unfinished
-            )
-        changes.pop(TOP, None)  # This is the listing's entry for the checkpoint folder itself.
-
         if not changes:
-            remove_tree(folder)  # Only the folder's own times have moved, and those are not kept.
+            remove_tree(folder)
         elif self._plan.service.is_remote:
             self._upload(folder, changes)
         else:
@@ -82,8 +66,39 @@ class Outbox:
         self.stored = stored
         self.unfinished = unfinished
 
+    def _state_after(self, snapshot: Snapshot) -> tuple[Listing, Listing]:
+        """Return what `stored` and `unfinished` will be once the snapshot has been sent.
+
+        A file is "left open" if the job keeps it open across its saves, so its content may be half written.
+        A retry gets the version of it that was stored before. If there is none, the file is unfinished.
+        """
+        listing = snapshot.look.listing
+        left_open = snapshot.look.left_open
+        stored = {name: version for name, version in listing.items() if name not in left_open}
+        stored |= {name: self.stored[name] for name in left_open if name in self.stored}
+        unfinished = {name: listing[name] for name in left_open - stored.keys()}
+        return stored, unfinished
+
+    def _changes_in(self, snapshot: Snapshot, *, stored: Listing, unfinished: Listing) -> Changes:
+        """Seal the snapshot's copies, and return the manifest that leads from the last state to the given one."""
+        listing = snapshot.look.listing
+        deleted = {*self.stored, *self.unfinished} - listing.keys()
+        changes: Changes = dict.fromkeys(deleted)
+
+        # Folders and links have no copies, so their changes are found by comparing the two states.
+        for name, version in stored.items():
+            if not version.is_file and version != self.stored.get(name):
+                changes[name] = _entry(version)
+
+        etags = _map_in_threads(self._seal, list(snapshot.copies.values()))
+        for (name, copy), etag in zip(snapshot.copies.items(), etags, strict=True):
+            changes[name] = _entry(listing[name], content=copy.name, etag=etag, unfinished=name in unfinished)
+
+        changes.pop(TOP, None)  # This entry is the checkpoint folder itself, which is not stored.
+        return changes
+
     def _seal(self, copy: Path) -> str:
-        """Make a copy ready to be stored, and return its ETag. One that will be uploaded needs no flush."""
+        """Make a copy ready to be stored, and return its ETag. One that will be uploaded needs no sync."""
         copy.chmod(0o644)
         if not self._plan.service.is_remote:
             sync_path(copy)
@@ -101,14 +116,14 @@ class Outbox:
 
     def _leave_for_service(self, folder: Path, changes: Changes) -> None:
         """Finish a generation's folder in the outbox, and tell the service to take it."""
-        superseded = self._absorb_last(folder, changes)
+        superseded = self._absorb_last(folder, changes)  # This may add to `changes`.
         (folder / MANIFEST).write_bytes(msgspec.json.encode(changes))
         for path in (folder / MANIFEST, folder):
             sync_path(path)
         self._reporter.emit(CheckpointTaken(folder.name))
         self._last = _Generation(folder, changes)
-        # The older generation may go only once the event for this one is in the spool, as `flush` tells.
-        # It is renamed first, so that the service never finds it half removed.
+        # The older generation may go only once the event for this one is in the spool, which is when `flush`
+        # returns True. It is renamed first, so that the service never finds it half removed.
         if superseded and self._reporter.flush():
             with suppress(FileNotFoundError):  # The service has come back, and has taken it after all.
                 remove_tree(superseded.rename(superseded.with_suffix(".superseded")))
@@ -128,7 +143,7 @@ class Outbox:
                 if entry and entry.content:
                     os.link(last_folder / entry.content, folder / entry.content)
         except OSError:
-            return None
+            return None  # The service may have just taken it. If not, both generations wait.
         changes.update(still_true)
         return last_folder
 

@@ -6,6 +6,13 @@ The agent's loops, such as that in `agent/monitor/command.py`, use an `OutputPip
 2. They let the pipe rest, that is, leave it unread until `rests_until`, so that small writes are gathered.
    The job goes on meanwhile, unless it fills the pipe.
 3. At the end they call `drain`, which also passes on a last line that has no newline.
+
+Unbuffered output comes a word at a time, and without rests each word would become an entry of the spool. After a read,
+the pipe takes one short rest, with two exceptions:
+
+- A lone line, which comes whole and after a silence, is not part of a burst, so no rest follows it.
+- In a flood, when the job prints very fast, the pipe rests only if the service is behind with reading the spool. The
+  further behind, the more rests, which slows the job down.
 """
 
 import fcntl
@@ -16,18 +23,16 @@ from contextlib import suppress
 from trainshed.agent.control.reporter import Reporter
 
 _PIPE_BYTES = 256 << 10
-# A line with no end yet is passed on all the same once it is this long, or this old.
+_MAX_DRAIN_READS = 256  # A job that is still running may write as fast as `drain` reads.
+
+# A line with no end yet is passed on all the same once it has this many bytes, or has waited this long.
 _MAX_PARTIAL_BYTES = 256 << 10
 _PARTIAL_PATIENCE_S = 5
-_MAX_DRAIN_READS = 256
-# Unbuffered output comes a word at a time, and each read becomes an entry of the spool. A short rest gathers
-# it. Without the rest, a job that prints 200 lines a second costs 40% more processor time in all.
+
 _REST_S = 0.01
-# Whole lines that come after this much silence are not part of a burst, so the pipe takes no rest after them.
-_LONE_LINE_AFTER_S = 3 * _REST_S
-_FLOOD_BYTES = _PIPE_BYTES // 8  # A read of this size shows that the job prints very fast.
-# During a flood, the pipe takes one rest for each this many bytes of the spool that the service has not yet read,
-# up to _MAX_RESTS. That slows a job that prints faster than the service reads.
+_LONE_LINE_AFTER_S = 3 * _REST_S  # The silence that makes a line a lone one.
+_FLOOD_BYTES = _PIPE_BYTES // 8  # A read of this size shows a flood.
+# In a flood, the pipe takes one rest for each this many unread bytes of the spool, up to _MAX_RESTS.
 _UNREAD_BYTES_PER_REST = 32 << 20
 _MAX_RESTS = 10
 
@@ -61,13 +66,13 @@ class OutputPipe:
         is_too_long = len(self._partial) > _MAX_PARTIAL_BYTES
         if self._partial and (is_too_long or now - self._partial_since > _PARTIAL_PATIENCE_S):
             # A progress bar redraws itself after each carriage return. Cutting there keeps its last drawing whole.
-            end = self._partial.rfind(b"\r")
-            self._end_line(end if end > 0 else len(self._partial))
+            last_drawing_at = self._partial.rfind(b"\r")
+            has_text_before = last_drawing_at > 0
+            self._end_line(last_drawing_at if has_text_before else len(self._partial))
         return bool(data)
 
     def drain(self) -> None:
         """Pass on all that has come, even a line that has no end yet."""
-        # Bounded, since a job that is still running may write as fast as we read.
         for _ in range(_MAX_DRAIN_READS):
             if not self.pump():
                 break
@@ -87,8 +92,10 @@ class OutputPipe:
         self._partial = partial
         self.heard_at = now
         self._reporter.output(lines + newline)
+
         if len(data) >= _FLOOD_BYTES:
-            rests = min(self._reporter.spool_bytes // _UNREAD_BYTES_PER_REST, _MAX_RESTS)
+            unread_bytes = self._reporter.spool_bytes  # The service frees the part that it has read.
+            rests = min(unread_bytes // _UNREAD_BYTES_PER_REST, _MAX_RESTS)
         else:
             rests = 0 if is_lone_line else 1
         self.rests_until = now + rests * _REST_S

@@ -1,12 +1,12 @@
 """Lists what a job saved in one of its output folders, ready to be packed or uploaded.
 
-A link that leads out of the folder would be useless in an archive, so it is replaced by what it leads to. The
-sandbox is gone by now, and a link's target is a path as the job saw it. So links are followed here step by
-step, and only through the job's own folders. None can then lead to another file of the machine.
+A link that leads out of the folder would be useless in an archive, so it is replaced by what it leads to. For
+example, if /opt/ml/model/best is a link to /opt/ml/checkpoints/9.pt, that file is listed as `best`.
 
-For example, the job sees /opt/ml/model/best, a link to /opt/ml/checkpoints/9.pt. `_resolve` finds that target,
-`_on_host` says where it is on this host, and the file is listed as `best`. A link to /etc/passwd is "lost": it
-is listed as a link, and noted in `lost_links` so that the user can be told.
+Links are followed only to the job's own files, by job_paths.py. A link to /etc/passwd is "lost": it is listed as a
+link, and noted in `lost_links` so that the user can be told.
+
+Here a `PurePosixPath` is a path as the job saw it, and a `Path` is a path on this host.
 """
 
 import os
@@ -16,10 +16,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from trainshed.model.data.prefix import is_within
+from trainshed.agent.outputs.job_paths import MAX_LINK_HOPS, JobPaths
 from trainshed.system.files import is_real_folder, is_too_deep, open_folders, walk
 
-_MAX_LINK_HOPS = 40  # As in Linux.
+# A few links to folders can multiply the listing. Past this many entries, further links to folders are lost.
 _MAX_LINKED_ENTRIES = 1_000_000
 
 
@@ -39,72 +39,69 @@ class OutputFolder:
     def __init__(self, path: str, places: Mapping[str, Path | None], *, keeps_links: bool) -> None:
         """List the folder that the job saw at `path`.
 
-        `places` maps each folder that the job saw, such as "/opt/ml", to where it is on this host. The value is
-        None for a folder whose files are not the job's own, such as /usr or an input. The innermost folder counts.
-
+        `places` says where the job's folders are on this host, as `JobPaths` describes.
         With `keeps_links`, a link whose target is within the output folder stays a link.
         """
-        self._places = places
+        self._paths = JobPaths(places)
         self._keeps_links = keeps_links
         self._linked_entries = 0  # How many entries have been listed through links to folders.
         # The target of each link that could not be followed, by its name. The output folder's own name is "".
         self.lost_links: dict[str, str] = {}
         self.is_too_deep = False  # Some paths in it are too long to read.
         self.files: list[OutputFile] = []
-        self._root = self._resolve(PurePosixPath(path))
-        folder = self._on_host(self._root) if self._root else None
-        # The job may have put a link in the place of the output folder itself.
-        link_target = self._read_link(PurePosixPath(path))
-        if link_target and (folder is None or not _has_files(folder)):
+
+        self._root = self._paths.resolve(PurePosixPath(path))  # The output folder's path without links.
+        folder = self._paths.on_host(self._root) if self._root else None
+        # The job may have put a link in the place of the output folder itself. That is lost if it leads to no files.
+        link_target = self._paths.read_link(PurePosixPath(path))
+        if link_target and not (folder and _has_files(folder)):
             self.lost_links[""] = link_target
         elif self._root and folder and is_real_folder(folder):
-            self.files = list(self._list(self._root, prefix="", above=()))
-
-    def _read_link(self, path: PurePosixPath) -> str | None:
-        """Return the target of the link that the job saw at `path`, or None if that is no link."""
-        on_host = self._on_host(path)
-        if on_host and is_real_folder(on_host.parent) and on_host.is_symlink():
-            return os.readlink(on_host)
-        return None
+            self.files = list(self._list(self._root, prefix="", came_from=()))
 
     def _list(
-        self, folder: PurePosixPath, prefix: str, above: tuple[PurePosixPath, ...]
+        self, folder: PurePosixPath, prefix: str, came_from: tuple[PurePosixPath, ...]
     ) -> Iterator[OutputFile]:
         """Yield all that is below `folder`, with `prefix` before each name.
 
-        `above` are the folders whose links were followed to get here. They show when links form a circle.
+        `came_from` are the folders whose links were followed to get here. They show when links form a circle.
         """
-        on_host = self._on_host(folder)
+        on_host = self._paths.on_host(folder)
         assert on_host is not None
         open_folders(on_host)  # The job may have taken away our permission to read them.
         for name, entry in walk(on_host):
             status = entry.stat(follow_symlinks=False)
             if entry.is_symlink():
-                link = _described(prefix + name, status, os.readlink(entry.path))
-                yield from self._follow(link, folder / name, (*above, folder))
-            elif stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode):
-                if stat.S_ISDIR(status.st_mode) and is_too_deep(entry.path):
+                link = _output_file(prefix + name, status, source=os.readlink(entry.path))
+                yield from self._follow(link, folder / name, came_from=(*came_from, folder))
+            elif stat.S_ISREG(status.st_mode):
+                yield _output_file(prefix + name, status, source=entry.path)
+            elif stat.S_ISDIR(status.st_mode):
+                if is_too_deep(entry.path):
                     self.is_too_deep = True
-                yield _described(prefix + name, status, entry.path)
+                yield _output_file(prefix + name, status, source=entry.path)
 
     def _follow(
-        self, link: OutputFile, path: PurePosixPath, above: tuple[PurePosixPath, ...]
+        self, link: OutputFile, path: PurePosixPath, came_from: tuple[PurePosixPath, ...]
     ) -> Iterator[OutputFile]:
         """Yield what stands for the link that the job saw at `path`: the link itself, or what it leads to."""
         assert self._root is not None
-        target = self._resolve(path)
-        on_host = self._on_host(target) if target else None
+        target = self._paths.resolve(path)
+        on_host = self._paths.on_host(target) if target else None
         if target is None or on_host is None:
             yield self._note_lost(link)
-        elif target.is_relative_to(self._root) and (self._keeps_links or not on_host.exists()):
+            return
+
+        leads_inside = target.is_relative_to(self._root)
+        if leads_inside and (self._keeps_links or not on_host.exists()):
             # The link stays, as asked or because it is broken. A relative one works wherever it is unpacked.
             yield link._replace(source=posixpath.relpath(target, (self._root / link.name).parent))
         elif on_host.is_file():
-            yield _described(link.name, on_host.stat(), str(on_host))
-        elif _has_files(on_host) and self._is_all_own(target) and not self._is_endless(target, path, above):
-            # A folder, whose content takes the link's place.
-            yield _described(link.name, on_host.stat(), str(on_host))
-            for file in self._list(target, f"{link.name}/", above):
+            yield _output_file(link.name, on_host.stat(), source=str(on_host))
+        elif _has_files(on_host) and self._may_enter(target, link=path, came_from=came_from):
+            # The folder and its content take the link's place.
+            yield _output_file(link.name, on_host.stat(), source=str(on_host))
+            for file in self._list(target, prefix=f"{link.name}/", came_from=came_from):
                 self._linked_entries += 1
                 yield file
         else:
@@ -115,53 +112,16 @@ class OutputFolder:
         self.lost_links[link.name] = link.source
         return link
 
-    def _is_all_own(self, folder: PurePosixPath) -> bool:
-        """Return whether all below the folder is the job's own, with no input or system folder mounted there."""
-        return all(place is not None for seen, place in self._places.items() if is_within(seen, str(folder)))
-
-    def _is_endless(
-        self, target: PurePosixPath, link: PurePosixPath, above: tuple[PurePosixPath, ...]
+    def _may_enter(
+        self, folder: PurePosixPath, *, link: PurePosixPath, came_from: tuple[PurePosixPath, ...]
     ) -> bool:
-        """Return whether a link to a folder closes a circle, or following links has already gone too far."""
-        if len(above) > _MAX_LINK_HOPS or self._linked_entries > _MAX_LINKED_ENTRIES:
-            return True
-        return any(path.is_relative_to(target) for path in (link, *above))
-
-    def _resolve(self, path: PurePosixPath) -> PurePosixPath | None:
-        """Return the path without links, as the job saw it. None if it is not in the job's own folders."""
-        resolved = PurePosixPath("/")
-        parts = list(path.parts[1:])
-        hops = 0
-        while parts:
-            part = parts.pop(0)
-            candidate = resolved.parent if part == ".." else resolved / part
-            on_host = self._on_host(candidate)
-            if on_host is None or not os.path.islink(on_host):
-                resolved = candidate
-                continue
-            hops += 1
-            if hops > _MAX_LINK_HOPS:
-                return None
-            target = PurePosixPath(os.readlink(on_host))
-            if target.is_absolute():
-                resolved = PurePosixPath("/")
-                target = target.relative_to(target.anchor)
-            parts = [*target.parts, *parts]
-        return resolved if self._on_host(resolved) else None
-
-    def _on_host(self, path: PurePosixPath) -> Path | None:
-        """Return where a path of the job's is on this host, or None if it is not the job's own."""
-        # This works on strings, since it runs for each part of each path, and pathlib is slow.
-        folder = str(path)
-        while folder not in self._places:
-            parent = posixpath.dirname(folder)
-            if parent == folder:
-                return None
-            folder = parent
-        place = self._places[folder]
-        if place is None:
-            return None
-        return place / str(path).removeprefix(folder).lstrip("/")
+        """Return whether the folder that a link leads to may be listed in the link's place."""
+        if not self._paths.is_all_own(folder):
+            return False
+        if len(came_from) > MAX_LINK_HOPS or self._linked_entries > _MAX_LINKED_ENTRIES:
+            return False
+        closes_a_circle = any(path.is_relative_to(folder) for path in (link, *came_from))
+        return not closes_a_circle
 
 
 def _has_files(folder: Path) -> bool:
@@ -172,6 +132,6 @@ def _has_files(folder: Path) -> bool:
     return any(not entry.is_dir(follow_symlinks=False) for _, entry in walk(folder))
 
 
-def _described(name: str, status: os.stat_result, source: str) -> OutputFile:
+def _output_file(name: str, status: os.stat_result, source: str) -> OutputFile:
     size = status.st_size if stat.S_ISREG(status.st_mode) else 0
     return OutputFile(name, status.st_mode, size, status.st_mtime, source)

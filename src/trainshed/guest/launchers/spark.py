@@ -1,8 +1,11 @@
 """Stands in for smspark-submit: makes a standalone Spark cluster of the job's hosts, and submits to it.
 
-smspark-submit is the command of AWS's Spark images. Every host runs `main`, and starts a Spark worker. The first
-host also starts Spark's master, waits for all the workers and submits the application. Each other host runs a shell
-server (shell_server.py), and stays until the first host tells that server to end.
+smspark-submit is the command of AWS's Spark images. Every host runs `main`, and starts a Spark worker.
+
+- The first host, which `HostGroup` calls the master, also starts Spark's master. It waits for all the workers, and
+  submits the application.
+- Each other host runs a shell server (shell_server.py), only to learn when to end: the first host tells that server
+  to exit once the application has succeeded.
 """
 
 from __future__ import annotations
@@ -17,7 +20,7 @@ import tempfile
 import time
 import urllib.request
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from .host_group import HostGroup, fail, launcher, say, wait_for_port
 from .java import find_java, java_versions
@@ -31,7 +34,19 @@ _FILE_OPTIONS = ("--jars", "--py-files", "--files")
 _REMOTE_REASON_PREFIX = "RuntimeEnvironmentError: "
 # A job that sets a property with one of these prefixes chooses its executors' size or number itself.
 _EXECUTOR_PROPERTIES = ("spark.executor.", "spark.cores.", "spark.dynamic")
+_LONG_TERM_JAVAS = (8, 11, 17)  # The versions that an error may advise.
+_MIN_HEAP_MIB = 512
 _MIB = 1 << 20
+
+
+class _Spark(NamedTuple):
+    """Spark as it has been set up on this host."""
+
+    programs: str  # The folder of spark-class and spark-submit.
+    folder: str  # A temporary folder for Spark's configuration, working files and downloads.
+    master_url: str
+    job_properties: dict[str, str]  # The Spark properties that the job sets.
+    properties: dict[str, str]  # Those, together with ours.
 
 
 def main(arguments: list[str]) -> int:
@@ -39,59 +54,10 @@ def main(arguments: list[str]) -> int:
     options = _parse_options(arguments)
     group = HostGroup.read()
     processes = Processes()
-    folder = tempfile.mkdtemp(prefix="spark-")  # For Spark's configuration, working files and downloads.
-    spark_bin = _locate_spark_and_java()
-    own_address = group.addresses[group.host]
-    master_address = group.addresses[group.master]
-    master_url = f"spark://{master_address}:{group.master_port}"
-    job_properties, variables = read_configuration()
-    os.environ.update(SPARK_CONF_DIR=folder, SPARK_LOCAL_IP=own_address, SPARK_LOCAL_HOSTNAME=own_address)
-    os.environ.update({"PYSPARK_PYTHON": "python", "PYSPARK_DRIVER_PYTHON": "python", **variables})
-    properties = {**_defaults(group), "spark.master": master_url, **job_properties}
-    write_properties(folder, properties)  # The master and the workers read these as they start.
-
-    def start_worker() -> None:
-        worker_options = ("--webui-port", "0", "--work-dir", f"{folder}/work", master_url)
-        command = [f"{spark_bin}/spark-class", _WORKER_CLASS, *worker_options]
-        processes.start_daemon("Spark worker", command)
-
-    if not group.is_master:
-        shell_server = processes.start(launcher("shell_server"))
-        wait_for_port(master_address, group.master_port)  # A worker would try again only after 10 s.
-        start_worker()
-        return processes.wait(shell_server)
-
-    _start_master(group, processes, spark_bin)
-    start_worker()
-    submit = [f"{spark_bin}/spark-submit", *_submit_options(options, folder)]
-    cores = _wait_for_workers(group, processes, count=len(group.addresses))
-
-    # Write the properties again, with those that only the application needs.
-    job_sizes_executors = any(name.startswith(_EXECUTOR_PROPERTIES) for name in job_properties)
-    if not job_sizes_executors:
-        # Wait for all executors, or the first to start would get all the tasks of a short job.
-        all_cores = {"spark.cores.max": str(cores), "spark.scheduler.minRegisteredResourcesRatio": "1"}
-        properties = {**all_cores, **properties}
-    events_folder = options["--local-spark-event-logs-dir"] or f"{folder}/events"
-    events_uri = options["--spark-event-logs-s3-uri"]
-    os.makedirs(events_folder, exist_ok=True)
-    if events_uri or options["--local-spark-event-logs-dir"]:
-        properties.update({"spark.eventLog.enabled": "true", "spark.eventLog.dir": f"file://{events_folder}"})
-    write_properties(folder, properties)
-
-    code = run_as_master(group, processes, [*submit, *options["application"]])
-    if events_uri:
-        _publish(events_folder, events_uri)
-    return code
-
-
-def _start_master(group: HostGroup, processes: Processes, spark_bin: str) -> None:
-    """Start Spark's master on this host, and wait until it is up."""
-    # This host runs no shell server, so the master's status page can have that port.
-    ports = ("--port", str(group.master_port), "--webui-port", str(group.shell_port))
-    command = [f"{spark_bin}/spark-class", _MASTER_CLASS, "--host", group.addresses[group.host], *ports]
-    processes.start_daemon("Spark master", command)
-    _wait_for_workers(group, processes, count=0)
+    spark = _set_up(group)
+    if group.is_master:
+        return _run_first_host(spark, group, processes, options)
+    return _run_other_host(spark, group, processes)
 
 
 def _parse_options(arguments: list[str]) -> dict[str, Any]:
@@ -102,6 +68,129 @@ def _parse_options(arguments: list[str]) -> dict[str, Any]:
     parser.add_argument("-v", "--verbose", action="store_true")
     parser.add_argument("application", nargs=argparse.REMAINDER)
     return vars(parser.parse_args(arguments))
+
+
+def _set_up(group: HostGroup) -> _Spark:
+    """Set the variables and write the properties that Spark's master and workers read as they start."""
+    folder = tempfile.mkdtemp(prefix="spark-")
+    programs = _locate_spark_and_java()
+    own_address = group.addresses[group.host]
+    master_url = f"spark://{group.addresses[group.master]}:{group.master_port}"
+    job_properties, variables = read_configuration()
+    os.environ.update(SPARK_CONF_DIR=folder, SPARK_LOCAL_IP=own_address, SPARK_LOCAL_HOSTNAME=own_address)
+    os.environ.update({"PYSPARK_PYTHON": "python", "PYSPARK_DRIVER_PYTHON": "python", **variables})
+    properties = {**_defaults(group), "spark.master": master_url, **job_properties}
+    write_properties(folder, properties)
+    return _Spark(programs, folder, master_url, job_properties, properties)
+
+
+def _locate_spark_and_java() -> str:
+    """Set SPARK_HOME and JAVA_HOME, and return the folder of Spark's programs."""
+    found = importlib.util.find_spec("pyspark")
+    if not (found and found.origin):
+        _fail("Spark needs pyspark. Install trainshed[spark], or list pyspark in dependencies.")
+    # Only the file with the version is run, since importing all of pyspark would take a second.
+    version = runpy.run_path(os.path.join(os.path.dirname(found.origin), "version.py"))["__version__"]
+    versions = java_versions(version)
+    java_home = find_java(versions)
+    if java_home is None:
+        advised = max(each for each in _LONG_TERM_JAVAS if each in versions)
+        _fail(
+            f"Spark {version} needs Java {advised}, which was not found. Install it, such as with the package"
+            f" openjdk-{advised}-jre-headless, or name its folder in the job's variable JAVA_HOME."
+        )
+    os.environ["JAVA_HOME"] = java_home
+    os.environ["SPARK_HOME"] = os.path.dirname(found.origin)
+    return os.path.join(os.environ["SPARK_HOME"], "bin")
+
+
+def _defaults(group: HostGroup) -> dict[str, str]:
+    """Return the Spark properties that apply unless the job sets them."""
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    # The hosts may all be on one machine, so their JVMs share half of its memory. The rest is left for Python.
+    jvm_count = len(group.addresses) + 1  # An executor on each host, and the driver.
+    heap_mib = max(memory // 2 // jvm_count // _MIB, _MIN_HEAP_MIB)
+    heap = f"{heap_mib}m"
+    return {
+        "spark.driver.memory": heap,
+        "spark.executor.memory": heap,
+        # The ports may be on a network that others share.
+        "spark.authenticate": "true",
+        "spark.authenticate.secret": group.secret,
+        "spark.master.rest.enabled": "false",
+        "spark.ui.enabled": "false",
+        "spark.ui.killEnabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+    }
+
+
+def _run_first_host(spark: _Spark, group: HostGroup, processes: Processes, options: dict[str, Any]) -> int:
+    """Start the cluster, run the application on it, and return the application's exit code."""
+    _start_master(spark, group, processes)
+    _start_worker(spark, processes)
+    submit = [f"{spark.programs}/spark-submit", *_submit_options(options, spark.folder)]
+    cores = _wait_for_workers(group, processes, count=len(group.addresses))
+
+    # Write the properties again, with those that only the application needs.
+    properties = {**_executor_properties(spark.job_properties, cores), **spark.properties}
+    events_folder = options["--local-spark-event-logs-dir"] or f"{spark.folder}/events"
+    events_uri = options["--spark-event-logs-s3-uri"]
+    os.makedirs(events_folder, exist_ok=True)
+    if events_uri or options["--local-spark-event-logs-dir"]:
+        properties.update({"spark.eventLog.enabled": "true", "spark.eventLog.dir": f"file://{events_folder}"})
+    write_properties(spark.folder, properties)
+
+    code = run_as_master(group, processes, [*submit, *options["application"]])
+    if events_uri:
+        _publish(events_folder, events_uri)
+    return code
+
+
+def _run_other_host(spark: _Spark, group: HostGroup, processes: Processes) -> int:
+    """Run a Spark worker until the first host tells this host's shell server to exit."""
+    shell_server = processes.start(launcher("shell_server"))
+    # A worker that found no master would try again only after 10 s.
+    wait_for_port(group.addresses[group.master], group.master_port)
+    _start_worker(spark, processes)
+    return processes.wait(shell_server)
+
+
+def _start_master(spark: _Spark, group: HostGroup, processes: Processes) -> None:
+    """Start Spark's master on this host, and wait until it is up."""
+    # This host runs no shell server, so the master's status page can have that port.
+    ports = ("--port", str(group.master_port), "--webui-port", str(group.shell_port))
+    command = [f"{spark.programs}/spark-class", _MASTER_CLASS, "--host", group.addresses[group.host], *ports]
+    processes.start_daemon("Spark master", command)
+    _wait_for_workers(group, processes, count=0)  # This waits for the master alone.
+
+
+def _start_worker(spark: _Spark, processes: Processes) -> None:
+    options = ("--webui-port", "0", "--work-dir", f"{spark.folder}/work")  # Port 0 is any free one.
+    command = [f"{spark.programs}/spark-class", _WORKER_CLASS, *options, spark.master_url]
+    processes.start_daemon("Spark worker", command)
+
+
+def _wait_for_workers(group: HostGroup, processes: Processes, count: int) -> int:
+    """Wait until Spark's master is up and has `count` workers, and return the number of their cores."""
+    page = f"http://{group.addresses[group.master]}:{group.shell_port}/json/"
+    without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    while True:
+        processes.reap(wait=False)  # Fails the host if the master or this host's worker has ended.
+        with suppress(OSError, ValueError), without_proxy.open(page, timeout=30) as answer:
+            status = json.load(answer)
+            if status["status"] == "ALIVE" and status["aliveworkers"] >= count:
+                return int(status["cores"])
+        time.sleep(0.2)
+
+
+def _executor_properties(job_properties: dict[str, str], cores: int) -> dict[str, str]:
+    """Return the properties that make Spark wait for all the cores, unless the job sizes its executors itself.
+
+    Without them, the first executor to start would get all the tasks of a short job.
+    """
+    if any(name.startswith(_EXECUTOR_PROPERTIES) for name in job_properties):
+        return {}
+    return {"spark.cores.max": str(cores), "spark.scheduler.minRegisteredResourcesRatio": "1"}
 
 
 def _submit_options(options: dict[str, Any], folder: str) -> list[str]:
@@ -118,73 +207,6 @@ def _submit_options(options: dict[str, Any], folder: str) -> list[str]:
     return words
 
 
-def _locate_spark_and_java() -> str:
-    """Set SPARK_HOME and JAVA_HOME, and return the folder of Spark's programs."""
-    found = importlib.util.find_spec("pyspark")
-    if not (found and found.origin):
-        _fail("Spark needs pyspark. Install trainshed[spark], or list pyspark in dependencies.")
-    # Importing the package would take a second.
-    version = runpy.run_path(os.path.join(os.path.dirname(found.origin), "version.py"))["__version__"]
-    versions = java_versions(version)
-    java_home = find_java(versions)
-    if java_home is None:
-        advised = max(each for each in (8, 11, 17) if each in versions)
-        _fail(
-            f"Spark {version} needs Java {advised}, which was not found. Install it, such as with the package"
-            f" openjdk-{advised}-jre-headless, or name its folder in the job's variable JAVA_HOME."
-        )
-    os.environ["JAVA_HOME"] = java_home
-    os.environ["SPARK_HOME"] = os.path.dirname(found.origin)
-    return os.path.join(os.environ["SPARK_HOME"], "bin")
-
-
-def _fail(reason: str) -> NoReturn:
-    """Fail the host, with the reason in the form that the job's caller will show."""
-    # The agent sets this variable for a Spark processing job, and not for a @remote function that uses Spark.
-    is_remote_function = CONFIGURATION_VARIABLE not in os.environ
-    fail(_REMOTE_REASON_PREFIX + reason if is_remote_function else reason)
-
-
-def _defaults(group: HostGroup) -> dict[str, str]:
-    """Return the Spark properties that apply unless the job sets them."""
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    # An upper limit. The hosts may all be on one machine, and Python needs its part.
-    jvm_count = len(group.addresses) + 1  # An executor on each host, and the driver.
-    heap_mib = max(memory // 2 // jvm_count // _MIB, 512)
-    heap = f"{heap_mib}m"
-    return {
-        "spark.driver.memory": heap,
-        "spark.executor.memory": heap,
-        # The ports may be on a network that others share.
-        "spark.authenticate": "true",
-        "spark.authenticate.secret": group.secret,
-        "spark.master.rest.enabled": "false",
-        "spark.ui.enabled": "false",
-        "spark.ui.killEnabled": "false",
-        "spark.ui.showConsoleProgress": "false",
-    }
-
-
-def _wait_for_workers(group: HostGroup, processes: Processes, count: int) -> int:
-    """Wait until Spark's master is up and has `count` workers, and return the number of their cores."""
-    page = f"http://{group.addresses[group.master]}:{group.shell_port}/json/"
-    without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    while True:
-        processes.reap(wait=False)  # Fails the host if the master or this host's worker has ended.
-        with suppress(OSError, ValueError), without_proxy.open(page, timeout=30) as answer:
-            status = json.load(answer)
-            if status["status"] == "ALIVE" and status["aliveworkers"] >= count:
-                return int(status["cores"])
-        time.sleep(0.2)
-
-
-def _s3(uri: str) -> tuple[Any, str, str]:
-    """Return an S3 client, and the URI's bucket and key."""
-    bucket, _, key = uri.partition("://")[2].partition("/")
-    endpoint = os.environ.get("AWS_ENDPOINT_URL")  # An older boto3 does not read it.
-    return importlib.import_module("boto3").client("s3", endpoint_url=endpoint), bucket, key
-
-
 def _local_files(uri: str, folder: str) -> list[str]:
     """Return the files that an option's entry stands for. The SDKs' processors name a folder of them."""
     if uri.startswith(("s3://", "s3a://")):
@@ -194,13 +216,10 @@ def _local_files(uri: str, folder: str) -> list[str]:
     return [uri]
 
 
-def _files_below(folder: str) -> list[str]:
-    return sorted(os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names)
-
-
 def _download(uri: str, folder: str) -> str:
     """Return the path of a copy in `folder`. PySpark comes without a client for S3."""
-    client, bucket, key = _s3(uri)
+    client = _s3_client()
+    bucket, key = _bucket_and_key(uri)
     path = os.path.join(tempfile.mkdtemp(dir=folder), os.path.basename(key))
     try:
         client.download_file(bucket, key, path)
@@ -212,8 +231,31 @@ def _download(uri: str, folder: str) -> str:
 def _publish(events: str, uri: str) -> None:
     """Upload the folder of event logs to `uri`. A failure is only logged."""
     try:
-        client, bucket, prefix = _s3(uri)
+        client = _s3_client()
+        bucket, prefix = _bucket_and_key(uri)
         for path in _files_below(events):
             client.upload_file(path, bucket, os.path.join(prefix, os.path.relpath(path, events)))
     except Exception as error:
         say(f"Spark's event logs could not be uploaded to {uri}: {error}")
+
+
+def _files_below(folder: str) -> list[str]:
+    return sorted(os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names)
+
+
+def _s3_client() -> Any:
+    endpoint = os.environ.get("AWS_ENDPOINT_URL")  # An older boto3 does not read it.
+    return importlib.import_module("boto3").client("s3", endpoint_url=endpoint)
+
+
+def _bucket_and_key(uri: str) -> tuple[str, str]:
+    """Split an S3 URI: "s3://bucket/jars/a.jar" gives "bucket" and "jars/a.jar"."""
+    bucket, _, key = uri.partition("://")[2].partition("/")
+    return bucket, key
+
+
+def _fail(reason: str) -> NoReturn:
+    """Fail the host, with the reason in the form that the job's caller will show."""
+    # The agent sets this variable for a Spark processing job, and not for a @remote function that uses Spark.
+    is_remote_function = CONFIGURATION_VARIABLE not in os.environ
+    fail(_REMOTE_REASON_PREFIX + reason if is_remote_function else reason)

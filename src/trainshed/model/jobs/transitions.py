@@ -85,49 +85,68 @@ def _take_report(job: Job, report: events.HostReported, at: float) -> Job:
     if host.ending:
         raise WrongState(f"Host {report.host} of attempt {attempt.number} has already ended.")
 
-    def with_host(changed: Host) -> Attempt:
-        return replace(attempt, hosts={**attempt.hosts, report.host: changed})
-
     match report.event:
         case events.Noticed(text):
             return _notice(job, text)
-        case events.EnvironmentChosen(environment, packages):
-            # The job keeps the first environment that a host reports. The same one, known by its description, is
-            # reported again once the requirements are installed, and that report brings the packages' versions.
-            if job.environment and job.environment.description != environment.description:
-                return job
-            return replace(job, environment=environment, packages=packages or job.packages)
+        case events.EnvironmentChosen() as chosen:
+            return _take_environment(job, chosen)
         case events.Staged() as staged:
             # The host has put its inputs and code in place. The job records only those of its first host.
             return _take_staged(job, staged, attempt.number) if report.host == job.spec.hosts[0] else job
         case events.AgentStarted(pid):
-            return _with_attempt(job, with_host(replace(host, agent_pid=pid)))
+            return _with_host(job, report.host, replace(host, agent_pid=pid))
         case events.Usage() as usage:
-            return _with_attempt(job, with_host(replace(host, usage=usage)))
+            return _with_host(job, report.host, replace(host, usage=usage))
         case events.PublishFailed(message):
-            return _with_attempt(job, with_host(replace(host, upload_problem=message)))
+            return _with_host(job, report.host, replace(host, upload_problem=message))
         case events.CommandFailed():
-            return _with_attempt(job, with_host(replace(host, failed_at=at)))
-        case events.ServerReady() as ready:
+            return _with_host(job, report.host, replace(host, failed_at=at))
+        case events.ServerReady() as ready:  # `job.servers` is set only while a model's servers are up.
             return replace(job, servers=ready, ready_at=job.ready_at or at)
         case events.ServerUnhealthy():
             return replace(job, servers=None)
         case events.HostEnded(ending):
             ended = replace(host, ending=replace(ending, host=report.host), ended_at=at)
-            return _with_attempt(job, with_host(ended))
+            return _with_host(job, report.host, ended)
         case events.PhaseEntered(phase, message):
-            return _follow_slowest_host(job, with_host(replace(host, phase=phase)), phase, message, at)
+            job = _with_host(job, report.host, replace(host, phase=phase))
+            return _follow_slowest_host(job, phase, message, at)
 
 
-def _follow_slowest_host(job: Job, attempt: Attempt, phase: Phase, message: str, at: float) -> Job:
-    """Return the job with an attempt in which one host has just entered `phase`.
+def _take_environment(job: Job, chosen: events.EnvironmentChosen) -> Job:
+    """Record the first environment that a host reports, and ignore any other.
 
-    The job enters that phase too, unless another host is still in an earlier one.
+    The same one, known by its description, is reported again once the requirements are installed. That report brings
+    the packages' versions.
     """
+    if job.environment and job.environment.description != chosen.environment.description:
+        return job
+    return replace(job, environment=chosen.environment, packages=chosen.packages or job.packages)
+
+
+def _take_staged(job: Job, staged: events.Staged, attempt: int) -> Job:
+    """Record what an attempt was given. As on AWS a retry fetches its inputs afresh, so say if they differ."""
+    if earlier := job.staged:
+        versions = earlier.channel_versions
+        changed = [
+            f"channel {name}" for name in versions if staged.channel_versions.get(name) != versions[name]
+        ]
+        if earlier.code_version and earlier.code_version != staged.code_version:
+            changed.append("the source archive")
+        for what in changed:
+            job = _notice(
+                job,
+                f"Attempt {attempt} read {what} as it is now, and it has changed since the attempt before.",
+            )
+    return replace(job, staged=staged)
+
+
+def _follow_slowest_host(job: Job, phase: Phase, message: str, at: float) -> Job:
+    """Move the job to the phase that one host has just entered, unless another host is still in an earlier one."""
+    attempt = job.attempts[-1]
     slowest = min((each.phase for each in attempt.hosts.values()), key=_HOST_PHASES.index)
     if slowest is Phase.RUNNING and attempt.running_at is None:
-        attempt = replace(attempt, running_at=at)
-    job = _with_attempt(job, attempt)
+        job = _with_attempt(job, replace(attempt, running_at=at))
     if phase is not slowest:
         return job
     # A halted attempt shows Stopping or Interrupted until it has something to upload.
@@ -141,18 +160,6 @@ def _halt(job: Job, request: events.HaltRequested, at: float) -> Job:
     if request.kind in _ATTEMPT_HALTS:
         return _halt_attempt(job, request, at)
     return _halt_job(job, request, at)
-
-
-def _halt_job(job: Job, request: events.HaltRequested, at: float) -> Job:
-    """Begin to end the whole job. A queued job ends at once."""
-    if job.status is Status.STOPPING:
-        return job
-    halt = Ending(kind=request.kind, message=request.message)
-    attempt = job.running_attempt
-    if attempt is None:
-        return _finish(job, halt, at)
-    job = replace(_with_attempt(job, replace(attempt, halt=halt)), status=Status.STOPPING)
-    return _enter(job, Phase.STOPPING, f"Stopping the {job.spec.kind.noun}", at)
 
 
 def _halt_attempt(job: Job, request: events.HaltRequested, at: float) -> Job:
@@ -171,6 +178,18 @@ def _halt_attempt(job: Job, request: events.HaltRequested, at: float) -> Job:
     return job
 
 
+def _halt_job(job: Job, request: events.HaltRequested, at: float) -> Job:
+    """Begin to end the whole job. A queued job ends at once."""
+    if job.status is Status.STOPPING:
+        return job
+    halt = Ending(kind=request.kind, message=request.message)
+    attempt = job.running_attempt
+    if attempt is None:
+        return _finish(job, halt, at)
+    job = replace(_with_attempt(job, replace(attempt, halt=halt)), status=Status.STOPPING)
+    return _enter(job, Phase.STOPPING, f"Stopping the {job.spec.kind.noun}", at)
+
+
 def _end_attempt(job: Job, event: events.AttemptEnded, at: float) -> Job:
     """Close the running attempt, and then either finish the job or queue it again."""
     attempt = _require_running(job, event.attempt)
@@ -180,10 +199,11 @@ def _end_attempt(job: Job, event: events.AttemptEnded, at: float) -> Job:
     if not retry_policy.should_retry(ending.kind, failures=failures, max_retries=job.spec.max_retries):
         return _finish(replace(job, diagnosis=event.diagnosis), ending, at, event.headline)
     # The policy allows another attempt, but a job that was stopped or has run out of time gets none.
+    # The attempt's `ending` may not show that, so this looks at the halt that was requested.
     if attempt.halt and attempt.halt.kind in STOPS:
         return _finish(job, attempt.halt, at)
     wait_s = retry_policy.backoff_s(ending.kind, failures=failures, first_s=event.backoff_s)
-    job = replace(job, not_before=at + wait_s)
+    job = replace(job, not_before=at + wait_s)  # It stays in the queue until then.
     if ending.kind is EndingKind.INTERRUPTED:
         return job  # An interruption uses up no retry, so there is none to announce.
     message = f"Retry {failures} of {job.spec.max_retries} starts in {wait_s:g} s. {ending.message}"
@@ -212,27 +232,17 @@ def _enter(job: Job, phase: Phase, message: str, at: float) -> Job:
     return job if updated == last else replace(job, transitions=(*job.transitions[:-1], updated))
 
 
-def _take_staged(job: Job, staged: events.Staged, attempt: int) -> Job:
-    """Record what an attempt was given. As on AWS a retry fetches its inputs afresh, so say if they differ."""
-    if earlier := job.staged:
-        versions = earlier.channel_versions
-        changed = [
-            f"channel {name}" for name in versions if staged.channel_versions.get(name) != versions[name]
-        ]
-        if earlier.code_version and earlier.code_version != staged.code_version:
-            changed.append("the source archive")
-        for what in changed:
-            job = _notice(
-                job,
-                f"Attempt {attempt} read {what} as it is now, and it has changed since the attempt before.",
-            )
-    return replace(job, staged=staged)
-
-
 def _notice(job: Job, text: str) -> Job:
+    """Add a notice, unless the job has it already or has too many."""
     if text in job.notices or len(job.notices) >= MAX_NOTICES:
         return job
     return replace(job, notices=(*job.notices, text))
+
+
+def _with_host(job: Job, name: str, host: Host) -> Job:
+    """Return the job with `host` as the record of that name in its latest attempt."""
+    attempt = job.attempts[-1]
+    return _with_attempt(job, replace(attempt, hosts={**attempt.hosts, name: host}))
 
 
 def _with_attempt(job: Job, attempt: Attempt) -> Job:

@@ -33,8 +33,8 @@ from trainshed.model.settings.config import Config
 
 MODEL_FOLDER = f"{ML_ROOT}/model"
 SERVER_SOCKET = f"{ML_ROOT}/server/socket"
-SUBMIT_DIRECTORY = "SAGEMAKER_SUBMIT_DIRECTORY"
-FRAMEWORK_VARIABLE = "TRAINSHED_SERVER_FRAMEWORK"
+SUBMIT_DIRECTORY = "SAGEMAKER_SUBMIT_DIRECTORY"  # The variable that says where a container's code is.
+FRAMEWORK_VARIABLE = "TRAINSHED_SERVER_FRAMEWORK"  # It names the framework to imitate, whatever the image is.
 # The images for which trainshed has a model server, each with the library that a warm start imports in advance.
 SERVED_FRAMEWORKS = {
     "scikit-learn": "sklearn",
@@ -84,7 +84,7 @@ def saved_paths(spec: JobSpec) -> dict[str, str]:
 def container_plan(plan: HostPlan, container: PlannedContainer) -> HostPlan:
     """Return the plan that one container is prepared from, as if it were the host's only command."""
     folders = [MODEL_FOLDER, _CODE_FOLDER]
-    if container.model_prefix:
+    if container.model_prefix:  # It is a multi-model container, which needs a folder for its models.
         folders.append(f"{ML_ROOT}/models")
     return replace(
         plan,
@@ -97,28 +97,25 @@ def container_plan(plan: HostPlan, container: PlannedContainer) -> HostPlan:
 
 
 def server_port(plan: HostPlan) -> int:
-    """Return the port on which an image's own server listens, in its private network."""
+    """Return the port on which an image's own server listens, in its private network.
+
+    The agent connects to it. `plan` is one that `container_plan` gave.
+    """
     named = plan.variables.get(_BIND_TO_PORT, "")
     return int(named) if named.isdecimal() and int(named) <= _MAX_PORT else _DEFAULT_PORT
 
 
 def _container(plan: HostPlan, spec: JobSpec, container: ModelContainer) -> PlannedContainer:
     """Return the plan of one container: its variables, its data, its code and what serves it."""
-    assert spec.server is not None
-    variables = {"AWS_REGION": spec.region, "AWS_DEFAULT_REGION": spec.region}
-    variables |= container.variables | spec.variables
-    if len(spec.server.containers) > 1:
-        # AWS tells each of several containers its port. Here each has a private network, so one port suits all.
-        variables.setdefault(_BIND_TO_PORT, str(_DEFAULT_PORT))
-    if spec.batch:
-        variables |= _batch_variables(spec.batch)
-        variables["TRANSFORM_JOB_ARN"] = spec.arn
+    variables = _variables(spec, container)
+
     data = {
         f"{ML_ROOT}/additional-model-data-sources/{name}": each
         for name, each in container.additional_data.items()
     }
     model_prefix = None
     if container.data and container.multi_model:
+        # Its data is an S3 prefix with many models, each of which is fetched only when it is invoked.
         model_prefix = container.data.location
         variables["SAGEMAKER_MULTI_MODEL"] = "true"
     elif container.data:
@@ -126,12 +123,15 @@ def _container(plan: HostPlan, spec: JobSpec, container: ModelContainer) -> Plan
 
     code_uri, code_folder = _locate_code(variables.get(SUBMIT_DIRECTORY, ""))
     if code_uri:
-        variables[SUBMIT_DIRECTORY] = code_folder
+        variables[SUBMIT_DIRECTORY] = code_folder  # The agent fetches the code, so the server need not.
 
     framework = _framework(container.image, variables)
-    # Our model server does not come from the image, so it counts as code that the job brings. Each container has
-    # an image of its own, so an environment that was `chosen` for the whole host does not apply.
-    environment = replace(plan.environment, image=container.image, brings_code=bool(framework), chosen=None)
+    environment = replace(
+        plan.environment,
+        image=container.image,
+        brings_code=bool(framework),  # Our model server is code that does not come from the image.
+        chosen=None,  # An earlier attempt's choice was for the whole host, and each container has its own image.
+    )
     return PlannedContainer(
         hostname=container.hostname,
         environment=environment,
@@ -142,6 +142,31 @@ def _container(plan: HostPlan, spec: JobSpec, container: ModelContainer) -> Plan
         code=code_uri,
         code_folder=code_folder,
     )
+
+
+def _variables(spec: JobSpec, container: ModelContainer) -> dict[str, str]:
+    """Return a container's variables: the model's and the job's own, and those that AWS adds."""
+    assert spec.server is not None
+    variables = {"AWS_REGION": spec.region, "AWS_DEFAULT_REGION": spec.region}
+    variables |= container.variables | spec.variables
+    if len(spec.server.containers) > 1:
+        # AWS tells each of several containers its port. Here each has a private network, so one port suits all.
+        variables.setdefault(_BIND_TO_PORT, str(_DEFAULT_PORT))
+    if spec.batch:
+        variables |= _batch_variables(spec.batch)
+        variables["TRANSFORM_JOB_ARN"] = spec.arn
+    return variables
+
+
+def _batch_variables(settings: BatchSettings) -> dict[str, str]:
+    variables = {"SAGEMAKER_BATCH": "true"}
+    if settings.max_payload_mb is not None:
+        variables["SAGEMAKER_MAX_PAYLOAD_IN_MB"] = str(settings.max_payload_mb)
+    if settings.single_record is not None:
+        variables["SAGEMAKER_BATCH_STRATEGY"] = "SINGLE_RECORD" if settings.single_record else "MULTI_RECORD"
+    if settings.concurrency is not None:
+        variables["SAGEMAKER_MAX_CONCURRENT_TRANSFORMS"] = str(settings.concurrency)
+    return variables
 
 
 def _locate_code(submit_directory: str) -> tuple[str | None, str]:
@@ -169,17 +194,6 @@ def _framework(image: str, variables: dict[str, str]) -> str | None:
     # Any other image that brings a script is served as scikit-learn's is. That one calls only the functions that all
     # the images share, such as `model_fn`, and has the fewest defaults.
     return "scikit-learn" if variables.get("SAGEMAKER_PROGRAM") else None
-
-
-def _batch_variables(settings: BatchSettings) -> dict[str, str]:
-    variables = {"SAGEMAKER_BATCH": "true"}
-    if settings.max_payload_mb is not None:
-        variables["SAGEMAKER_MAX_PAYLOAD_IN_MB"] = str(settings.max_payload_mb)
-    if settings.single_record is not None:
-        variables["SAGEMAKER_BATCH_STRATEGY"] = "SINGLE_RECORD" if settings.single_record else "MULTI_RECORD"
-    if settings.concurrency is not None:
-        variables["SAGEMAKER_MAX_CONCURRENT_TRANSFORMS"] = str(settings.concurrency)
-    return variables
 
 
 def _batch(plan: HostPlan, spec: JobSpec, settings: BatchSettings, results: Location) -> PlannedBatch:

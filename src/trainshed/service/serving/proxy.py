@@ -1,7 +1,15 @@
 """Takes one invocation through a replica's containers, and counts it. It never touches the database.
 
-The handlers of HTTP requests and the queue of asynchronous ones call `invoke`. A replica runs one container for each
-of its model's. A request passes through all of them in order, or if the model is `direct`, goes to the one it names.
+The handlers of HTTP requests and the queue of asynchronous ones call `invoke`, which takes these steps:
+
+1. It chooses a variant, and checks that the request suits the variant's model and that the variant has room.
+2. It picks a replica, or waits for one. If that replica cannot be reached, it picks again.
+3. It sends the request through the replica's containers, and yields the answer. A model may have several containers.
+   A request passes through all of them in order or, if the model is `direct`, goes to the one that it names.
+4. It adds the request to the endpoint's metrics.
+
+An update of the endpoint makes a new deployment live, which has a new `generation` number and its own variants. A
+request that is still at step 2 then starts over at step 1.
 """
 
 import time
@@ -32,12 +40,14 @@ _US_PER_S = 1e6
 class Invocation(Struct, kw_only=True):
     """One request to an endpoint."""
 
-    body: Callable[[], Body]  # Called again if the first replica cannot be reached.
+    body: Callable[[], Body]  # A function, since the body is needed afresh for each replica that is tried.
     size_bytes: int
     headers: Mapping[str, str]  # For the container.
-    timeout_s: float
-    wait_s: float = WAIT_FOR_REPLICA_S
-    is_queued: bool = False  # It is asynchronous, so its queue limits how many run.
+    timeout_s: float  # How long a container may take to answer.
+    wait_s: float = WAIT_FOR_REPLICA_S  # How long to wait for a replica, or for `target_model` to load.
+    is_queued: bool = (
+        False  # It is asynchronous, so its queue limits how many run, and it waits through crashes.
+    )
     target_variant: str | None = None
     target_model: str | None = None
     target_container: str | None = None
@@ -66,14 +76,14 @@ async def invoke(router: Router, traffic: Traffic, invocation: Invocation) -> As
     client = None  # The replica that was picked last.
     sent_at = None  # When a replica took the request. It stays None if none did.
     try:
-        # The inner loop goes on until a replica takes the request. If an update of the endpoint makes another
-        # deployment live meanwhile, the generation changes, and the outer loop starts over with that one's variants.
-        while True:
+        while True:  # One turn for each deployment that is tried.
             generation = router.live.generation
-            containers = _containers_for(router.live.models[variant.model_name], variant, invocation)
+            model = router.live.models[variant.model_name]
+            indexes = _check_and_choose_containers(model, variant, invocation)
             if not invocation.is_queued:
                 router.require_room(variant)
             with router.counting_request(variant):
+                # One turn for each wait, or for each replica that is tried.
                 while router.live.generation == generation:
                     client = router.pick(variant)
                     if client is None:
@@ -85,14 +95,14 @@ async def invoke(router: Router, traffic: Traffic, invocation: Invocation) -> As
                         async with AsyncExitStack() as cleanup:
                             sent_at = time.monotonic()
                             try:
-                                answer = await _send(client, containers, variant, invocation, cleanup)
+                                answer = await _send(client, indexes, variant, invocation, cleanup)
                             except Unreachable:
                                 # Nothing was sent, so pick again, and leave this replica out for a moment.
                                 client.pass_over()
                                 sent_at = None
                                 continue
                             yield answer  # The caller's block runs here. Its InvocationErrors are counted too.
-                    client.has_answered = True
+                    client.has_answered = True  # The controller then counts the replica as stable.
                     return
             # An update came while the request waited.
             variant = router.choose_variant(invocation.target_variant)
@@ -100,18 +110,10 @@ async def invoke(router: Router, traffic: Traffic, invocation: Invocation) -> As
         _record_failure(router, traffic, invocation, variant, client, error)
         raise
     finally:
-        tally = traffic.current(router.endpoint.name, variant.name)
-        tally.invocations += 1
-        if sent_at is not None:
-            tally.overhead_latency.add((sent_at - arrived_at) * _US_PER_S)
-            tally.model_latency.add((time.monotonic() - sent_at) * _US_PER_S)
+        _count(traffic, router, variant, arrived_at=arrived_at, sent_at=sent_at)
 
 
-def _payload_limit(variant: Variant) -> int:
-    return MAX_SERVERLESS_PAYLOAD_BYTES if variant.serverless else MAX_PAYLOAD_BYTES
-
-
-def _containers_for(model: Model, variant: Variant, invocation: Invocation) -> range:
+def _check_and_choose_containers(model: Model, variant: Variant, invocation: Invocation) -> range:
     """Return the indexes of the containers that a request goes through. Raises if it does not suit the model."""
     if not invocation.is_queued and invocation.size_bytes > _payload_limit(variant):
         raise InvalidInvocation(f"The body is over this endpoint's limit of {_payload_limit(variant)} bytes.")
@@ -135,6 +137,10 @@ def _containers_for(model: Model, variant: Variant, invocation: Invocation) -> r
     return indexes
 
 
+def _payload_limit(variant: Variant) -> int:
+    return MAX_SERVERLESS_PAYLOAD_BYTES if variant.serverless else MAX_PAYLOAD_BYTES
+
+
 async def _send(
     client: ReplicaClient,
     indexes: range,
@@ -142,7 +148,10 @@ async def _send(
     invocation: Invocation,
     cleanup: AsyncExitStack,
 ) -> OpenAnswer:
-    """Send the request through the containers, each answer being the next request, and return the last answer."""
+    """Send the request through the containers, each answer being the next request, and return the last answer.
+
+    `cleanup` releases the responses and any loaded model, once the caller has read that answer.
+    """
     body = invocation.body()
     headers = invocation.headers
     for index in indexes:
@@ -150,6 +159,7 @@ async def _send(
         path = "/invocations"
         if client.model.containers[index].multi_model:
             assert invocation.target_model is not None
+            # Each model has a path of its own. It is loaded if need be, and stays loaded until the clean-up.
             models = client.loaded_models(index)
             path = await cleanup.enter_async_context(models.using(invocation.target_model, invocation.wait_s))
         is_last = index == indexes[-1]
@@ -182,7 +192,10 @@ def _record_failure(
     client: ReplicaClient | None,
     error: InvocationError,
 ) -> None:
-    """Count and remember a failure, and tell a ModelError where its log is."""
+    """Count and remember a failure, and tell a ModelError where its log is.
+
+    `client` is the replica that was picked last, or None if there was none to pick.
+    """
     endpoint = router.endpoint
     tally = traffic.current(endpoint.name, variant.name)
     status = error.status
@@ -212,3 +225,14 @@ def _record_failure(
         size_bytes=invocation.size_bytes,
     )
     traffic.add_failure(endpoint.name, failure)
+
+
+def _count(
+    traffic: Traffic, router: Router, variant: Variant, *, arrived_at: float, sent_at: float | None
+) -> None:
+    """Count an invocation that has just ended, with its latencies if a replica took it."""
+    tally = traffic.current(router.endpoint.name, variant.name)
+    tally.invocations += 1
+    if sent_at is not None:
+        tally.overhead_latency.add((sent_at - arrived_at) * _US_PER_S)
+        tally.model_latency.add((time.monotonic() - sent_at) * _US_PER_S)

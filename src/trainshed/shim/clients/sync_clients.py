@@ -35,8 +35,8 @@ RETRY_PAUSE_S = 0.05  # The pause grows by this much with each of those tries.
 # A host in one of AWS's domains, such as `s3.amazonaws.com` or `ec2.us-east-1.api.aws`.
 _AWS_HOST = re.compile(r"(^|\.)(amazonaws\.(com|com\.cn|eu)|amazonwebservices\.com\.cn|aws)\.?$")
 _OUTSIDE_MARK = "_trainshed_outside"  # The attribute that marks a session from `outside_session`.
-# A client that is redirected here has a function under this attribute. It returns the client that botocore would have
-# made without trainshed. disconnected.py calls it once the process has disconnected.
+# Each client that is sent to the service has a function under this attribute, which returns the client as it would
+# be without trainshed. disconnected.py calls that function once the process has disconnected.
 WITHOUT_SHIM = "_trainshed_without_shim"
 
 
@@ -64,6 +64,7 @@ def patch_sessions(module: ModuleType) -> None:
 
 
 def is_aws(url: str) -> bool:
+    """Return whether the URL's host is in one of AWS's domains."""
     return _AWS_HOST.search(urlsplit(url).hostname or "") is not None
 
 
@@ -133,6 +134,7 @@ def outside_session(session: Any) -> Any:
     setattr(outside, _OUTSIDE_MARK, True)
     for provider in outside.get_component("credential_provider").providers:
         if provider.METHOD == "env":
+            # This provider reads keys from the environment. It is given the variables as the user had them.
             provider.environ = settings.original_variables(os.environ)
     return outside
 
@@ -146,18 +148,13 @@ def redirect_existing_clients() -> None:
     if not base.__subclasses__():
         return  # botocore makes a subclass for each client, so there is no client yet.
     session = sys.modules["botocore.session"].Session()
-    # type(), since isinstance() would wake every lazy proxy in the process.
+    # isinstance() would ask each object for its `__class__`, which makes a lazy proxy load what it stands for.
     for client in [item for item in gc.get_objects() if issubclass(type(item), base)]:
         meta = client.meta
         if inspect.iscoroutinefunction(client._make_api_call):
             continue  # aiobotocore's, which only its own event loop can make.
         if is_aws(meta.endpoint_url) and not _passes_through(meta.service_model, settings.current()):
-            # The script holds this object, so it is changed in place. Its old state is kept for a disconnection.
-            old_state = SimpleNamespace(**vars(client))
-            name = meta.service_model.service_name
-            copy_client_state(client, session.create_client(name, meta.region_name, config=meta.config))
-            # The default binds this turn's `old_state`, and not the loop's last.
-            setattr(client, WITHOUT_SHIM, lambda old_state=old_state: old_state)
+            _redirect(client, session)
 
 
 def copy_client_state(client: Any, other: Any) -> None:
@@ -168,6 +165,7 @@ def copy_client_state(client: Any, other: Any) -> None:
 
 
 def _create_client(original: Callable[..., Any], session: Any, *args: Any, **kwargs: Any) -> Any:
+    """Make a client of the service, or an outside client."""
     arguments = named_arguments(original, session, *args, **kwargs)
     del arguments["self"]
     # The SDKs ask for "runtime.sagemaker", an old name that only this event resolves.
@@ -175,13 +173,7 @@ def _create_client(original: Callable[..., Any], session: Any, *args: Any, **kwa
     service_name = next((name for _, name in aliases if name), arguments["service_name"])
     model = session.get_service_model(service_name)
     if goes_outside(session, model, arguments):
-        # This tells `_get_credentials`, which botocore calls meanwhile, to give the user's keys.
-        was_making_outside_client = _thread.making_outside_client
-        _thread.making_outside_client = True
-        try:
-            return original(session, **outside_arguments(model, arguments))
-        finally:
-            _thread.making_outside_client = was_making_outside_client
+        return _create_outside_client(original, session, model, arguments)
 
     client = original(session, **service_arguments(arguments))
     register_handlers(client)
@@ -190,11 +182,32 @@ def _create_client(original: Callable[..., Any], session: Any, *args: Any, **kwa
     return client
 
 
-def _explain_refusal(http_response: Any, parsed: Any, **_: Any) -> None:
-    """Add the service's reason to a HEAD's error, which would say only "Not Found" of a missing bucket."""
-    message = http_response.headers.get("x-amz-error-message")
-    if message and "Error" in parsed:
-        parsed["Error"]["Message"] = f"{parsed['Error'].get('Message')}. {message}"
+def _create_outside_client(
+    original: Callable[..., Any], session: Any, model: Any, arguments: dict[str, Any]
+) -> Any:
+    """Make an outside client. botocore calls `_get_credentials` meanwhile, which must give the user's keys."""
+    was_making_outside_client = _thread.making_outside_client
+    _thread.making_outside_client = True
+    try:
+        return original(session, **outside_arguments(model, arguments))
+    finally:
+        _thread.making_outside_client = was_making_outside_client
+
+
+def _retry_after_restart(attempts: int, caught_exception: Exception | None = None, **_: Any) -> float | None:
+    """Return the seconds until another try, or None for no opinion, in botocore's `needs-retry` event."""
+    from botocore import exceptions
+
+    lost = isinstance(caught_exception, (exceptions.ConnectionError, exceptions.HTTPClientError))
+    if not lost or isinstance(caught_exception, exceptions.ReadTimeoutError):
+        return None
+    if settings.current().start_command is None:
+        # In a job, or with a shared service, someone else starts the service again. The tries are a second apart,
+        # so their number is about the number of seconds that have been waited.
+        return 1 if attempts < service.RESTART_TIMEOUT_S else None
+    if attempts < MAX_ATTEMPTS_ACROSS_RESTARTS and service.start_if_down():
+        return RETRY_PAUSE_S * attempts
+    return None
 
 
 def _get_credentials(original: Callable[..., Any], session: Any) -> Any:
@@ -228,7 +241,10 @@ def _get_scoped_config(original: Callable[..., Any], session: Any) -> Any:
 def _get_config_variable(
     original: Callable[..., Any], session: Any, logical_name: str, *args: Any, **kwargs: Any
 ) -> Any:
-    """Return a setting, with a profile's region outranking the one that we put in the environment."""
+    """Return a setting, with a profile's region outranking the one that we put in the environment.
+
+    The region is the first of these: the session's, that in the user's own variables, the profile's, and ours.
+    """
     value = original(session, logical_name, *args, **kwargs)
     if logical_name != "region":
         return value
@@ -241,23 +257,8 @@ def _get_config_variable(
     return session.get_scoped_config().get("region") or value or settings.current().region
 
 
-def _retry_after_restart(attempts: int, caught_exception: Exception | None = None, **_: Any) -> float | None:
-    """Return the seconds until another try, or None for no opinion, in botocore's `needs-retry` event."""
-    from botocore import exceptions
-
-    lost = isinstance(caught_exception, (exceptions.ConnectionError, exceptions.HTTPClientError))
-    if not lost or isinstance(caught_exception, exceptions.ReadTimeoutError):
-        return None
-    if settings.current().start_command is None:
-        # In a job, or with a shared service, someone else starts the service again. Try once a second until the
-        # time for that is up.
-        return 1 if attempts < service.RESTART_TIMEOUT_S else None
-    if attempts < MAX_ATTEMPTS_ACROSS_RESTARTS and service.start_if_down():
-        return RETRY_PAUSE_S * attempts
-    return None
-
-
 def _named_endpoint(model: Any, arguments: dict[str, Any]) -> str | None:
+    """Return the endpoint that the script or the user chose for a new client, if any."""
     return arguments.get("endpoint_url") or _endpoint_from_variables(model)
 
 
@@ -269,17 +270,19 @@ def _endpoint_from_variables(model: Any) -> str | None:
     return os.environ.get(specific) or (None if general == settings.current().endpoint else general)
 
 
-def _passes_through(model: Any, shim: settings.ShimSettings) -> bool:
-    return bool({model.service_name, model.signing_name, model.endpoint_prefix} & set(shim.pass_through))
-
-
 def _is_users_own_server(url: str, shim: settings.ShimSettings) -> bool:
     """Return whether an endpoint is neither AWS nor the service, as with a MinIO server."""
     return not is_aws(url) and _server_of(url) != _server_of(shim.endpoint)
 
 
 def _server_of(url: str) -> str:
+    """Return the host and the port: "http://localhost:9000/bucket" gives "127.0.0.1:9000"."""
     return urlsplit(url).netloc.replace("localhost", "127.0.0.1")
+
+
+def _passes_through(model: Any, shim: settings.ShimSettings) -> bool:
+    """Return whether the setting `pass_through` lists this AWS service, under any of its names."""
+    return bool({model.service_name, model.signing_name, model.endpoint_prefix} & set(shim.pass_through))
 
 
 def _changed_config(config: Any, **changes: Any) -> Any:
@@ -288,3 +291,19 @@ def _changed_config(config: Any, **changes: Any) -> Any:
 
     changed = Config(**{name: value for name, value in changes.items() if name in Config.OPTION_DEFAULTS})
     return changed if config is None else config.merge(changed)
+
+
+def _explain_refusal(http_response: Any, parsed: Any, **_: Any) -> None:
+    """Add the service's reason to a HEAD's error, which would say only "Not Found" of a missing bucket."""
+    message = http_response.headers.get("x-amz-error-message")
+    if message and "Error" in parsed:
+        parsed["Error"]["Message"] = f"{parsed['Error'].get('Message')}. {message}"
+
+
+def _redirect(client: Any, session: Any) -> None:
+    """Turn a client into one of the service. The script holds the object, so it is changed in place."""
+    meta = client.meta
+    old_state = SimpleNamespace(**vars(client))
+    name = meta.service_model.service_name
+    copy_client_state(client, session.create_client(name, meta.region_name, config=meta.config))
+    setattr(client, WITHOUT_SHIM, lambda: old_state)

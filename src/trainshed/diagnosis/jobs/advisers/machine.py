@@ -15,7 +15,7 @@ from trainshed.diagnosis.jobs.steps import Advice, Step, setting
 from trainshed.model.data.sizes import format_size
 from trainshed.model.diagnosis import Diagnosis
 from trainshed.model.jobs.job import MetricPoint
-from trainshed.model.jobs.scheduling.sizing import peak_usage
+from trainshed.model.jobs.scheduling.usage import peak_usage
 
 # A hyperparameter's name, such as `batch`, `train_batch_size` or `bs`.
 _BATCH_SIZE = re.compile(r"(?:\w+[-_])?batch(?:[-_]?size)?|bs")

@@ -6,7 +6,7 @@ import msgspec
 
 from trainshed.model.jobs.events import Phase
 from trainshed.model.jobs.job import Job
-from trainshed.model.jobs.scheduling.sizing import peak_usage
+from trainshed.model.jobs.scheduling.usage import peak_usage
 
 
 def facts_beyond_describe(job: Job) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from trainshed.model.jobs.failure_reason import HEADLINE_LIMIT
 from trainshed.model.jobs.job import Job
 from trainshed.model.jobs.policies.attempt_ending import hosts_by_failure
 from trainshed.model.jobs.policies.retry_policy import is_retried_exit_code, retried_log_patterns
-from trainshed.model.jobs.scheduling.sizing import peak_usage
+from trainshed.model.jobs.scheduling.usage import peak_usage
 from trainshed.model.jobs.spool import REMARK_PREFIX
 from trainshed.model.settings.config import Config
 from trainshed.service.metrics.patterns import any_matches

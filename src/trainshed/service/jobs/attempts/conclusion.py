@@ -21,7 +21,7 @@ from trainshed.model.jobs.events import AttemptEnded, Noticed, Phase
 from trainshed.model.jobs.job import Job, Status
 from trainshed.model.jobs.policies import retry_policy
 from trainshed.model.jobs.policies.attempt_ending import attempt_ending
-from trainshed.model.jobs.scheduling.sizing import misfits
+from trainshed.model.jobs.scheduling.usage import misfits
 from trainshed.model.jobs.spool import remark
 from trainshed.model.plans.planning import parts_location
 from trainshed.service.jobs.attempts.cause import find_cause

@@ -6,7 +6,7 @@ each of its states: folding makes one row of those. Lines count from 1 here, as 
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -23,23 +23,26 @@ from trainshed.wire.http.call import Call
 from trainshed.wire.http.download import start_download
 
 _BLOCK_BYTES = 256 << 10
-# One call does only so much, and the caller asks again for the rest.
-_MAX_LINES = 20_000  # That `read` goes through.
-_MAX_ROWS = 1000  # That `read` returns.
-_MAX_MATCHES = 200  # That `search` returns.
+
+# One call does only so much, and the caller asks again for the rest. `read` goes through so many lines and returns
+# so many rows. `search` returns so many matches, and takes so long.
+_MAX_LINES = 20_000
+_MAX_ROWS = 1000
+_MAX_MATCHES = 200
 _SEARCH_S = 1.0
 
-_END_LINES = _MAX_ROWS // 2  # How far before the last line "the end of the log" starts.
+_END_LINES = _MAX_ROWS // 2  # A request for the end of the log starts this far before the last line.
 _MAX_CHARACTERS = 4000  # A longer line is shown cut.
-_CHARACTERS_BEFORE_MATCH = 100
+_CHARACTERS_BEFORE_MATCH = 100  # How much is shown before a match that lies beyond that cut.
 
 
 class LogRow(Struct):
     """One line as it is shown, or the last state of a progress bar."""
 
-    # The numbers of the first and the last line that the row stands for. They differ only for a folded bar.
-    first: int
-    line: int
+    first: int  # The number of the first line that the row stands for.
+    line: (
+        int  # The number of the last one, whose text is shown. It differs from `first` only for a folded bar.
+    )
     text: str
     bar: str | None = None  # The bar's label.
     is_unfinished: bool = False  # Whether a next line with the same label is a later state of this bar.
@@ -49,7 +52,8 @@ class _RowsQuery(Struct):
     first: Count = 0  # 0 asks for the end of the log.
     last: Count | None = None
     fold: bool = True  # Show only the last state of each progress bar.
-    keep: Literal["first", "last"] = "first"  # Which rows to give, if there are too many.
+    # Which rows to give, if there are too many. The page asks for those next to the rows that it has.
+    keep: Literal["first", "last"] = "first"
 
 
 class _SearchQuery(Struct):
@@ -74,18 +78,21 @@ class LogRowRoutes:
         last = min(total, first + _MAX_LINES - 1)
         if asked.last is not None:
             last = min(last, asked.last)
-        # If there are too many rows, the caller keeps those nearest to the ones it has, and asks again for the rest.
-        keeps_first_rows = asked.keep == "first" and asked.first != 0
+        asks_for_the_end = asked.first == 0
+        keeps_first_rows = asked.keep == "first" and not asks_for_the_end
+
         rows: list[LogRow] = []
         async for start, block in self._blocks(job.id, host, first, last):
             lines = block.split(b"\n")[:-1]
             wanted_count = last - start + 1  # A block may run on past `last`.
             for number, raw in enumerate(lines[:wanted_count], start):
                 _add_row(rows, number, as_displayed(raw), fold=asked.fold)
-            if keeps_first_rows and len(rows) > _MAX_ROWS:
-                del rows[_MAX_ROWS:]
+            if len(rows) <= _MAX_ROWS:
+                continue
+            if keeps_first_rows:
+                rows = rows[:_MAX_ROWS]
                 break
-            del rows[:-_MAX_ROWS]  # Only the last rows stay.
+            rows = rows[-_MAX_ROWS:]
         for row in rows:
             row.text = _shown(row.text)
         return {"rows": rows, "total": total, "finished": job.status.is_final}
@@ -104,20 +111,10 @@ class LogRowRoutes:
         async for start, block in self._blocks(job.id, host, asked.first or 1, total):
             if time.monotonic() > deadline:
                 return {"rows": rows, "next": start, "total": total}
-            # A terminal's escape code may stand within a match, so a block that has one is searched line by line.
-            may_match = b"\x1b" in block or wanted in block.decode(errors="replace").lower()
-            if not may_match:
-                continue
-            for number, raw in enumerate(block.split(b"\n")[:-1], start):
-                text = as_displayed(raw)
-                if (place := text.lower().find(wanted)) < 0:
-                    continue
+            for row in _matches(wanted, block, start):
                 if len(rows) == _MAX_MATCHES:
-                    return {"rows": rows, "next": number, "total": total}
-                # A match beyond the cut of a long line would not be seen, so the row then starts just before it.
-                if place + len(wanted) > _MAX_CHARACTERS:
-                    text = "…" + text[max(place - _CHARACTERS_BEFORE_MATCH, 0) :]
-                rows.append(LogRow(first=number, line=number, text=_shown(text)))
+                    return {"rows": rows, "next": row.line, "total": total}
+                rows.append(row)
         return {"rows": rows, "next": None, "total": total}
 
     async def download(self, call: Call) -> Answer:
@@ -132,12 +129,16 @@ class LogRowRoutes:
     async def _blocks(
         self, job_id: str, host: str, first: int, last: int
     ) -> AsyncIterator[tuple[int, bytes]]:
-        """Yield blocks of whole lines, each with the number of its first line."""
-        while first <= last and (block := self.logs.read(job_id, host, first - 1, _BLOCK_BYTES)):
+        """Yield blocks of whole lines, each with the number of its first line. The last may run past `last`."""
+        while first <= last:
+            index = first - 1  # `Logs` counts from 0.
+            block = self.logs.read(job_id, host, index, _BLOCK_BYTES)
+            if not block:
+                return
             # The block's lines cannot just be counted: one line may stand for many that the log has dropped.
-            next_first = self.logs.line_after(job_id, host, first - 1, block) + 1
+            next_index = self.logs.line_after(job_id, host, index, block)
             yield first, block
-            first = next_first
+            first = next_index + 1
             await asyncio.sleep(0)  # Lets other requests run.
 
 
@@ -150,6 +151,23 @@ def _add_row(rows: list[LogRow], number: int, text: str, *, fold: bool) -> None:
         if rows and rows[-1].is_unfinished and rows[-1].bar == bar.label:
             row.first = rows.pop().first
     rows.append(row)
+
+
+def _matches(wanted: str, block: bytes, start: int) -> Iterator[LogRow]:
+    """Yield a row for each line that holds the lower-case text `wanted`. The block's first line is number `start`."""
+    # A terminal's escape code may stand within a match, so a block that has one is searched line by line.
+    may_match = b"\x1b" in block or wanted in block.decode(errors="replace").lower()
+    if not may_match:
+        return
+    for number, raw in enumerate(block.split(b"\n")[:-1], start):
+        text = as_displayed(raw)
+        place = text.lower().find(wanted)
+        if place < 0:
+            continue
+        # A match beyond the cut of a long line would not be seen, so the row then starts just before it.
+        if place + len(wanted) > _MAX_CHARACTERS:
+            text = "…" + text[max(place - _CHARACTERS_BEFORE_MATCH, 0) :]
+        yield LogRow(first=number, line=number, text=_shown(text))
 
 
 def _shown(text: str) -> str:

@@ -1,0 +1,55 @@
+"""Tells how much a job used, and warns where that is more than its instance type has on AWS.
+
+Each host's agent measures its `Usage`, and `instances.py` gives the sizes of the types.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from trainshed.model.jobs.events import Usage
+from trainshed.model.jobs.job import Job
+from trainshed.model.jobs.scheduling.instances import GIB, instance_size
+
+_CORES_TOLERANCE = 0.5  # A measured peak may exceed the vCPUs by this much without a warning.
+
+
+def peak_usage(job: Job) -> Usage:
+    """Return the highest value of each measure among the job's hosts and attempts. CPU time alone is summed."""
+    usages = [host.usage for attempt in job.attempts for host in attempt.hosts.values()]
+    peaks: dict[str, Any] = {}
+    for name in Usage.__struct_fields__:
+        peaks[name] = max((getattr(usage, name) for usage in usages), default=0)
+    return replace(Usage(**peaks), cpu_s=sum(usage.cpu_s for usage in usages))
+
+
+def misfits(job: Job) -> Iterator[str]:
+    """Yield a sentence for each way in which the job would not have fitted its instance on AWS.
+
+    A job with several instance groups is compared with the first group's type. A size that is not known is skipped.
+    """
+    peak = peak_usage(job)
+    spec = job.spec
+    instance_type = spec.instance_groups[0].instance_type
+    size = instance_size(instance_type)
+    if size is None:
+        return
+    if size.memory_bytes and peak.memory_bytes > size.memory_bytes:
+        yield _misfit("memory", peak.memory_bytes, size.memory_bytes, instance_type)
+    if size.gpu_memory_bytes and peak.gpu_memory_bytes > size.gpu_memory_bytes:
+        yield (
+            f"Memory in use on one GPU rose by {peak.gpu_memory_bytes / GIB:.1f} GiB while the job ran, and a GPU"
+            f" of {instance_type} has {size.gpu_memory_bytes / GIB:g} GiB. The job may not fit there, unless that"
+            " was another program's, or its framework took more than it needs, as TensorFlow and JAX do."
+        )
+    if spec.volume_size_gb and peak.disk_bytes > spec.volume_size_gb * GIB:
+        yield _misfit("disk, inputs included", peak.disk_bytes, spec.volume_size_gb * GIB, "its volume")
+    if size.vcpus and peak.cpu_cores > size.vcpus + _CORES_TOLERANCE:
+        yield f"The job used {peak.cpu_cores:.0f} cores and {instance_type} has {size.vcpus}: it would be slower."
+
+
+def _misfit(what: str, used_bytes: int, limit_bytes: int, where: str) -> str:
+    used = used_bytes / GIB
+    limit = limit_bytes / GIB
+    return f"The job used {used:.1f} GiB of {what}. On AWS it would not have fitted {where}, which has {limit:g} GiB."
