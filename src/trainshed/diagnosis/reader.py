@@ -18,7 +18,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from trainshed.diagnosis.answer import explanation
+from trainshed.diagnosis.answer import crashes, explanation
 from trainshed.diagnosis.answer.tailoring import tailor
 from trainshed.diagnosis.evidence import last_lines, outcome
 from trainshed.diagnosis.evidence.aftermath import Aftermath
@@ -80,7 +80,7 @@ def diagnose(
     diagnosis = replace(_judge(scan, facts, matcher), platform=facts.platform)
     if diagnosis.verdict != "no_failure":
         # Add where the job crashed, and this job's own names and figures.
-        diagnosis = tailor(explanation.with_crash_site(diagnosis, scan), scan.lines, facts)
+        diagnosis = tailor(crashes.with_crash_site(diagnosis, scan), scan.lines, facts)
     if matcher.skipped:
         note = f"(These rules of yours took too long and were skipped: {', '.join(matcher.skipped)}.)"
         diagnosis = replace(diagnosis, fix=f"{diagnosis.fix} {note}".strip())
@@ -168,7 +168,7 @@ def _from_signal(blame: Blame | None, scan: LogScan, facts: Facts, matcher: Matc
         evidence=tuple(blame.clue.evidence) if blame and blame.clue.kind == rule.kind else (),
         fix=wording.fill(rule.fix),
         retry_helps=rule.retry_helps,
-        frame=explanation.crash_frame(scan),
+        frame=crashes.crash_frame(scan),
         sure=not missing,
         missing=missing,
     )

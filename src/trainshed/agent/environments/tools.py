@@ -1,13 +1,19 @@
 """Provides what a job expects and its environment may lack: pip, sudo, commands on PATH, a venv to install into.
 
-runtime.py uses these. A job must never change the base, which is its environment's own interpreter and
-packages. So what it installs goes into an overlay mount over the base, or else into a front venv: an empty
-venv that also sees the base's packages. A layer is a cached folder of packages that lies over the base.
+`runtime.py` uses these. The base is the interpreter and packages that a job's environment starts from. A job may run
+`pip install`, but must never change the base. There are two ways to arrange that:
 
-A site folder is one that packages are imported from, such as site-packages. A launcher is the small script
-that starts a package's command, such as bin/pip.
+- `overlay_tools` is for a job whose sandbox puts an overlay mount on the base. Such a mount shows the base's files,
+  and sends all writes to another folder.
+- `front_tools` is for any other job. It makes a front venv: an empty venv that also sees the base's packages.
 
-The folders are made once and cached: `obtain(entry, build)` calls `build` on an empty folder unless the entry exists.
+Either way, layers may be stacked on the base. A layer is a cached folder of further packages, which jobs share.
+
+A site folder is one that packages are imported from, such as site-packages. A launcher is the small script that
+starts a package's command, such as bin/pip.
+
+The tools are made once and cached: `obtain(entry, build)` calls `build` on an empty folder unless the cache has the
+entry, and returns the folder.
 """
 
 import glob
@@ -30,8 +36,8 @@ from {module} import {name}
 if __name__ == "__main__":
     sys.exit({function}())
 """
-# A job is root in its sandbox, where the real sudo cannot work. This skips sudo's options, and runs the rest.
-# Each turn of the loop drops one option. For -u and -g, it drops their value too.
+# A job is root in its sandbox, where the real sudo cannot work. This one turns `sudo -E -u me make` into `env make`.
+# The loop drops the first word for as long as it starts with a dash. After -u or -g, it drops the value too.
 _SUDO = """#!/bin/sh
 while case $1 in -u | -g) shift ;; -*) ;; *) false ;; esac; do shift; done
 exec env "$@"
@@ -49,32 +55,29 @@ def lend_pip(base: Interpreter, cache: Path, key_id: str) -> Path | None:
     """Return a site folder with a copy of pip for an interpreter that has none, such as that of a venv from uv.
 
     Returns None if the base has pip, or if none can be found. Jobs write bytecode into the folder, so each
-    access key has its own. The copy is of the first of these that exists: the wheel that came with the base's
-    Python, the pip that is installed beside trainshed, and the wheel that came with trainshed's Python.
+    access key has its own.
     """
     if "pip" in base.versions:
         return None
-    our_wheels = glob.glob(f"{glob.escape(sysconfig.get_path('stdlib'))}/ensurepip/_bundled/pip-*.whl")
-    our_pip = None if base.pip_wheel else importlib.util.find_spec("pip")
+    if base.pip_wheel:  # The wheel that came with the base's Python.
+        return _unpacked_wheel(base.pip_wheel, cache, key_id)
+
+    our_pip = importlib.util.find_spec("pip")  # The pip that is installed beside trainshed.
     if our_pip and our_pip.origin:
         package = Path(our_pip.origin).parent
         entry = cache / "tools" / digest(package, key_id)
         return obtain(entry, lambda site: shutil.copytree(package, site / "pip"))
-    wheel = base.pip_wheel or next(iter(our_wheels), None)
-    if not wheel:
-        return None
 
-    def unpack(site: Path) -> None:
-        with zipfile.ZipFile(wheel) as archive:
-            archive.extractall(site)
-
-    return obtain(cache / "tools" / digest(wheel, key_id), unpack)
+    # The wheel that came with trainshed's Python.
+    our_wheels = glob.glob(f"{glob.escape(sysconfig.get_path('stdlib'))}/ensurepip/_bundled/pip-*.whl")
+    return _unpacked_wheel(our_wheels[0], cache, key_id) if our_wheels else None
 
 
 def overlay_tools(base: Interpreter, pip_site: Path | None, cache: Path) -> Path:
-    """Return a folder whose `bin` has pip's commands, and whose `layer` makes a lent pip importable.
+    """Return the folder of tools for a job that has an overlay mount on the base.
 
-    It is for a job that has an overlay mount over the base. `pip_site` is what `lend_pip` returned.
+    Its `bin` has pip's launchers. Its `layer` is laid out like the base, and when stacked on the base it adds
+    `pip_site`, the folder that `lend_pip` returned, to the import path.
     """
 
     def build(folder: Path) -> None:
@@ -88,16 +91,16 @@ def overlay_tools(base: Interpreter, pip_site: Path | None, cache: Path) -> Path
 
 
 def front_tools(base: Interpreter, pip_site: Path | None, cache: Path) -> Path:
-    """Return a folder with a `venv` in front of the base, and a `bin` with the base's commands.
+    """Return the folder of tools for a job that cannot have an overlay mount.
 
-    It is for a job that cannot have an overlay mount. The commands run with the Python on the job's PATH, and so
-    see what the job installs.
+    Its `venv` is the front venv. Its `bin` has launchers for pip and for the commands of the base's packages. Unlike
+    the base's own launchers, they run the Python on the job's PATH, and so see what the job installs.
     """
 
     def build(folder: Path) -> None:
         commands = console_scripts(find_distributions(base.site_folders).values())
         _write_launchers(folder / "bin", commands | _pip_commands(base))
-        write_front_venv(folder / "venv", base, [pip_site] if pip_site else [])
+        write_front_venv(folder / "venv", base, first_sites=[pip_site] if pip_site else [])
 
     return obtain(cache / "tools" / digest("front", base.key, pip_site), build)
 
@@ -105,9 +108,10 @@ def front_tools(base: Interpreter, pip_site: Path | None, cache: Path) -> Path:
 def write_front_venv(folder: Path, base: Interpreter, first_sites: Sequence[Path]) -> None:
     """Make an empty venv that sees `first_sites` and then the base's packages, but cannot change them."""
     program = os.path.realpath(base.executable)
-    (folder / base.venv_site).mkdir(parents=True)
+    site = folder / base.venv_site  # Such as lib/python3.11/site-packages.
+    site.mkdir(parents=True)
     (folder / "bin").mkdir()
-    (folder / "lib64").symlink_to("lib")
+    (folder / "lib64").symlink_to("lib")  # As in any venv. Some Pythons, such as Fedora's, use both names.
     for name in ("python", "python3", f"python{base.minor_version}"):
         (folder / "bin" / name).symlink_to(program)
     (folder / "pyvenv.cfg").write_text(
@@ -115,29 +119,36 @@ def write_front_venv(folder: Path, base: Interpreter, first_sites: Sequence[Path
         "include-system-site-packages = false\n",
         encoding="utf-8",
     )
-    _write_path_file(folder / base.venv_site, [*map(str, first_sites), *base.site_folders])
+    _write_path_file(site, [*map(str, first_sites), *base.site_folders])
 
 
 def keep_launchers_on_path(folder: Path) -> None:
     """Make the launchers in a layer's `bin` folder run with the Python on the job's PATH.
 
-    With the Python of the layer's own venv, a command such as pip could write to the layer, which jobs share.
+    Without a sandbox, a layer is built as a venv, and its launchers name that venv's Python. With that Python, a
+    command such as pip could write to the layer, which jobs share.
     """
     for path in folder.iterdir():
-        if path.is_symlink() and path.name.startswith("python"):
-            path.unlink()  # Or PATH could find the layer's own Python before the job's.
-        elif path.is_file() and not path.is_symlink():
-            first_line, _, rest = path.read_bytes().partition(b"\n")
-            names_venv = first_line.startswith(b"#!") and os.fsencode(folder) in first_line
-            # Where a path is too long for a `#!` line, installers start Python through sh.
-            has_long_path_form = first_line == b"#!/bin/sh" and rest.startswith(b"'''exec'")
-            if names_venv or has_long_path_form:
-                path.write_bytes(b"#!/usr/bin/env python\n" + rest)
+        if path.is_symlink():
+            if path.name.startswith("python"):
+                path.unlink()  # Or PATH could find the layer's own Python before the job's.
+        elif path.is_file():
+            _use_python_on_path(path)
 
 
 def site_in_prefix(base: Interpreter) -> str:
-    """Return the folder in which pip installs, relative to the environment's top."""
+    """Return the base's folder in which pip installs, relative to the base's top: lib/python3.11/site-packages."""
     return os.path.relpath(os.path.realpath(base.purelib), os.path.realpath(base.prefix))
+
+
+def _unpacked_wheel(wheel: str, cache: Path, key_id: str) -> Path:
+    """Return a site folder with the wheel's files."""
+
+    def unpack(site: Path) -> None:
+        with zipfile.ZipFile(wheel) as archive:
+            archive.extractall(site)
+
+    return obtain(cache / "tools" / digest(wheel, key_id), unpack)
 
 
 def _pip_commands(base: Interpreter) -> dict[str, str]:
@@ -159,3 +170,14 @@ def _write_path_file(site: Path, folders: Sequence[str]) -> None:
     """Write a .pth file, which Python reads as it starts, that adds the folders to the import path."""
     # addsitedir, unlike a plain line, also follows the .pth files there, on which editable installs rest.
     (site / _PATH_FILE).write_text("".join(f"import site; site.addsitedir({name!a})\n" for name in folders))
+
+
+def _use_python_on_path(script: Path) -> None:
+    """Replace a script's `#!` line, if the script is a launcher for the Python in its own folder."""
+    first_line, _, rest = script.read_bytes().partition(b"\n")
+    names_own_folder = first_line.startswith(b"#!") and os.fsencode(script.parent) in first_line
+    # Where a path is too long for a `#!` line, installers start Python through sh, with an `exec` on the next line.
+    # That line can stay, since Python reads it as a string.
+    starts_through_sh = first_line == b"#!/bin/sh" and rest.startswith(b"'''exec'")
+    if names_own_folder or starts_through_sh:
+        script.write_bytes(b"#!/usr/bin/env python\n" + rest)

@@ -1,8 +1,15 @@
 """`trainshed env`: prints the shell commands that point AWS clients at the service, or back at AWS.
 
-The user's own value of each variable that we replace is saved under its name with SAVED_PREFIX before it, from
-where `--unset` restores it. So there are three sets of variables: the user's own, as they were before any `env`;
-those that the shell has now; and those that are wanted.
+The user's own value of each variable that we replace is kept in a saved variable, whose name starts with
+SAVED_PREFIX. For a user who has set AWS_ACCESS_KEY_ID, the output includes:
+
+    export TRAINSHED_SAVED_AWS_ACCESS_KEY_ID="$AWS_ACCESS_KEY_ID";
+    export AWS_ACCESS_KEY_ID=THE_SERVICES_KEY;
+
+`--unset` copies the value back, and then unsets the saved variable. Both copies go by name, so that the user's own
+AWS keys are not printed.
+
+The shell may have run `env` before. `os.environ` then holds our values, and `original_variables` gives the user's.
 """
 
 import os
@@ -47,6 +54,7 @@ def env(
     else:
         settings = _service_variables(options, pass_through)
     if as_json:
+        # Calls that are passed through to AWS need the user's own keys, which are among the saved values.
         _print_json(settings, with_saved=bool(pass_through))
     else:
         _print_commands(settings, fish=(shell or _calling_shell()) == "fish", restoring=unset)
@@ -54,57 +62,75 @@ def env(
 
 def _service_variables(options: dict[str, Any], pass_through: tuple[str, ...]) -> Settings:
     """Return all that points a shell at the service, including what an earlier `env` has already set."""
+    # This is the whole environment, as `trainshed run` would make it.
     wanted = client_variables(options, pass_through)
-    changes_from_own = variable_changes(wanted, present=original_variables(os.environ))
-    changes_from_now = variable_changes(wanted, present=os.environ)
-    settings = changes_from_own | changes_from_now
-    # A variable that we replace is listed even if the user's own value happens to be the same.
-    settings.update({name: value for name, value in wanted.items() if SAVED_PREFIX + name in wanted})
+    # Compare with the user's own variables, so that the output is complete even in a shell that has run `env`.
+    settings = variable_changes(wanted, present=original_variables(os.environ))
+    # Compare with the present ones too, to undo whatever an earlier `env` set that is no longer wanted.
+    settings |= variable_changes(wanted, present=os.environ)
+    # List each variable that we replace, even if the user's own value happens to be the same as ours.
+    for name, value in wanted.items():
+        is_replaced = SAVED_PREFIX + name in wanted
+        if is_replaced:
+            settings[name] = value
     return settings
 
 
-def _saved_names(settings: Settings) -> list[str]:
-    """Return the variables in which the user's own values are to be kept. Those values include their AWS keys."""
-    return [name for name, value in settings.items() if name.startswith(SAVED_PREFIX) and value is not None]
-
-
 def _print_json(settings: Settings, *, with_saved: bool) -> None:
-    """Print one object. The saved values are secret, and only --pass-through needs them."""
+    """Print one object. The saved values include the user's AWS keys, so they are left out unless `with_saved`."""
     left_out = [] if with_saved else _saved_names(settings)
     shown = {name: value or "" for name, value in settings.items() if name not in left_out}
     output.print_json(shown)
 
 
 def _print_commands(settings: Settings, *, fish: bool, restoring: bool) -> None:
-    """Print the shell's commands: first those that save the user's values, and then the others.
-
-    A value is saved and restored by its variable's name, as in `export B="$A";`, so that the user's own AWS
-    keys are never printed.
-    """
+    """Print the shell's commands, in an order that copies each of the user's values before it is lost."""
+    # 1. Save the user's values.
     saved = _saved_names(settings)
     for name in saved:
-        # If an earlier `env` has saved the value, the user's variable now holds ours, and must not be copied.
-        if os.environ.get(name) != settings[name]:
-            click.echo(_assignment(name, f'"${name.removeprefix(SAVED_PREFIX)}"', fish))
-    others = [name for name in settings if name not in saved]
-    # The saved variables are unset last, after their values have been copied back.
-    for name in sorted(others, key=lambda name: name.startswith(SAVED_PREFIX)):
-        value = settings[name]
+        # After an earlier `env`, the user's variable holds our value, which must not be copied over theirs.
+        is_saved_already = os.environ.get(name) == settings[name]
+        if not is_saved_already:
+            click.echo(_copying(source=name.removeprefix(SAVED_PREFIX), target=name, fish=fish))
+
+    # 2. Set, restore or unset the ordinary variables.
+    for name, value in settings.items():
+        if name.startswith(SAVED_PREFIX):
+            continue
         if value is None:
-            click.echo(f"set -e {name};" if fish else f"unset {name};")
+            click.echo(_unsetting(name, fish=fish))
         elif restoring and os.environ.get(SAVED_PREFIX + name) == value:
-            click.echo(_assignment(name, f'"${SAVED_PREFIX}{name}"', fish))
+            click.echo(_copying(source=SAVED_PREFIX + name, target=name, fish=fish))
         else:
             # It is printed as bytes, since a value need not be valid UTF-8.
-            click.echo(os.fsencode(_assignment(name, _quoted(value, fish), fish)))
+            click.echo(os.fsencode(_assignment(name, _quoted(value, fish=fish), fish=fish)))
+
+    # 3. Unset the saved variables that are no longer needed.
+    for name, value in settings.items():
+        if name.startswith(SAVED_PREFIX) and value is None:
+            click.echo(_unsetting(name, fish=fish))
 
 
-def _assignment(name: str, word: str, fish: bool) -> str:
+def _saved_names(settings: Settings) -> list[str]:
+    """Return the names of the saved variables that are to hold a value."""
+    return [name for name, value in settings.items() if name.startswith(SAVED_PREFIX) and value is not None]
+
+
+def _copying(*, source: str, target: str, fish: bool) -> str:
+    """Return the command that gives one variable the value of another, without spelling the value out."""
+    return _assignment(target, f'"${source}"', fish=fish)
+
+
+def _unsetting(name: str, *, fish: bool) -> str:
+    return f"set -e {name};" if fish else f"unset {name};"
+
+
+def _assignment(name: str, word: str, *, fish: bool) -> str:
     """Return the command that exports a variable. `word` is its value, already quoted for the shell."""
     return f"set -gx {name} {word};" if fish else f"export {name}={word};"
 
 
-def _quoted(value: str, fish: bool) -> str:
+def _quoted(value: str, *, fish: bool) -> str:
     if not fish:
         return shlex.quote(value)
     escaped = value.replace("\\", "\\\\").replace("'", "\\'")

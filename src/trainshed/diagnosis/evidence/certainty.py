@@ -1,8 +1,8 @@
 """Decides whether the log proves that the blamed clue ended the job.
 
-A clue is an exception, or a line that a rule fits. The blamed clue is the one that `ranking.py` chose as the
-cause, and `reader.py` then calls this file. The clue's chain is the exceptions that Python printed together with
-it, and the aftermath is what the log shows after it.
+A clue is an exception, or a line that fits a rule, which is a pattern for a known failure. The blamed clue is the one
+that `ranking.py` chose as the cause, and `reader.py` then calls this file. The clue's chain is the exceptions that
+Python printed together with it, and the aftermath is what the log shows after it.
 
 A cause is sure only when all of these hold. The first that does not gives the sentence for the user.
 
@@ -25,34 +25,55 @@ def doubt_about(blame: Blame, aftermath: Aftermath) -> str:
 
     Names in braces, such as `{whole_log}`, are phrases that `answer/wording.py` fills in.
     """
-    clue = blame.clue
-    last = blame.last  # The chain's last exception, or the clue itself if it is in no chain.
-    line = clue.line_number
+    return (
+        _doubt_from_guessing(blame.clue)
+        or _doubt_from_later_work(blame, aftermath)
+        or _doubt_about_ending(blame, aftermath)
+        or _doubt_from_other_errors(blame, aftermath)
+    )
 
-    # 1. Is the cause only a guess? A rule that guesses says in `missing` what the log cannot show.
-    rule = clue.hit.rule if clue.hit else None
-    if rule and rule.missing:
-        return rule.missing
+
+def _doubt_from_guessing(clue: Clue) -> str:
+    """Return a doubt if the clue's rule only guesses at the cause, or if its line may be no error at all."""
+    if clue.hit and clue.hit.rule.missing:
+        return clue.hit.rule.missing  # A rule that guesses has this sentence on what the log cannot show.
     if clue.is_guess:
-        return f"Line {line} ends the traceback, but it may be other output. {{whole_log}}"
+        return f"Line {clue.line_number} ends the traceback, but it may be other output. {{whole_log}}"
+    return ""
 
-    # 2. Did the job go on?
-    if aftermath.may_have_survived(last):
+
+def _doubt_from_later_work(blame: Blame, aftermath: Aftermath) -> str:
+    """Return a doubt if the job went on after `blame.last`: the chain's last exception, or else the clue itself."""
+    line = blame.clue.line_number
+    if aftermath.may_have_survived(blame.last):
         return f"Work goes on after line {line}, so the job may have survived it. {{check_ending}}"
-    if aftermath.output_goes_on(last):
+    if aftermath.output_goes_on(blame.last):
         return f"Much output follows line {line}, so the job may have gone on without that process. {{check_ending}}"
+    return ""
 
-    # 3. Did it end a process? The `related` clues include an error that this one led to.
+
+def _doubt_about_ending(blame: Blame, aftermath: Aftermath) -> str:
+    """Return a doubt unless the log shows that a process ended with the clue, or with an error that it led to."""
+    clue = blame.clue
+    line = clue.line_number
     if not any(aftermath.ended_a_process(each) for each in (clue, *blame.chain, *blame.related)):
         return f"The log does not show that line {line} ended the job. {{check_ending}}"
-    stopped_from_outside = clue.role == "stop"  # By a person, a scheduler or a signal.
-    if not stopped_from_outside and aftermath.scores_follow(last):
+    # A model's scores, such as its accuracy, suggest that the job finished. But a job that a person, a scheduler or a
+    # signal stops may still print them on its way out.
+    stopped_from_outside = clue.role == "stop"
+    if not stopped_from_outside and aftermath.scores_follow(blame.last):
         return f"Results follow line {line}, so the job may have survived it. {{check_ending}}"
+    return ""
 
-    # 4. Could another error be the cause? A copy is a clue in a failure report that repeats part of the log.
-    later_error_could_matter = not (last.is_fatal or last.is_copy)
-    if later_error_could_matter and aftermath.cut_traceback_follows(last):
-        return f"A traceback after line {line} is cut off before its exception. {{whole_log}}"
+
+def _doubt_from_other_errors(blame: Blame, aftermath: Aftermath) -> str:
+    """Return a doubt if another error, whole or cut off, could be the cause."""
+    clue = blame.clue
+    last = blame.last
+    # An error is surely final if it ends its process, or is quoted in a report such as SageMaker's FailureReason.
+    is_surely_final = last.is_fatal or last.is_copy
+    if not is_surely_final and aftermath.cut_traceback_follows(last):
+        return f"A traceback after line {clue.line_number} is cut off before its exception. {{whole_log}}"
     if blame.rival:
         return _doubt_from_rival(clue, blame.rival, aftermath)
     return ""

@@ -1,14 +1,14 @@
 """The main loop of a fork server: a Python process that keeps packages imported, and forks for each warm job.
 
-`agent.prepare.warm.servers` starts it, and sends two kinds of request to its socket:
+A job starts "warm" in such a fork, and "cold" in a new interpreter. `agent.prepare.warm.servers` starts the server,
+and sends two kinds of request to its socket:
 
-- A request to fork. The server answers `stale` and ends if a new process would now load something else, and
-  answers `refused` if the job's code needs a cold start. Otherwise it forks, and the fork becomes the job's
-  first process (../init.py), talking to the agent on the same connection.
-- `learn`, after a job. The server imports what that job imported, ready for the next.
+- A request to fork. The fork becomes the job's first process (../init.py), and talks to the agent on the same
+  connection.
+- A request to learn, after a job. The server imports what that job imported, ready for the next.
 
-A job starts "warm" in such a fork, and "cold" in a new interpreter. An import may do what forks cannot share, such as
-start a thread. Its package is then "unfit", and as an import cannot be undone, the server restarts without it.
+An import may do what forks cannot share, such as start a thread. Its package is then "unfit", and as an import cannot
+be undone, the server restarts without it.
 
 The server lives in a sandbox of its own, so that imports see the files that they would in a job. A sandbox is a
 mount namespace: a process's own view of the file system. Before a fork builds the job's sandbox, it leaves the
@@ -55,35 +55,48 @@ def main() -> None:
 
 
 class _Server:
-    """Answers agents on a socket, and imports what their jobs use."""
+    """Answers agents on a socket, and imports what their jobs use.
+
+    Its `settings` come from the agent, or from `_restart`, and have these keys.
+
+    Open file descriptors:
+    - `listener`: the server's socket.
+    - `folder`: the server's folder.
+    - `pools_folder`: a folder with an entry for each live warm pool (SageMaker's KeepAlivePeriodInSeconds).
+    - `host_mounts`: the mount namespace that shows the whole machine.
+    - `descriptors`: all that a fork must close, these four included.
+
+    What to load:
+    - `packages` and `own_folders`: the installed packages, and the folders of trainshed's code, whose modules may
+      be kept loaded besides the standard library's.
+    - `own_scripts`: scripts of trainshed's that jobs run. They are compiled once, here.
+    - `learns`: whether jobs report what they import.
+
+    The server's life:
+    - `idle_s`: how long to wait for the first request.
+    - `boot`: the Python code that starts a server.
+    - `unfit`, `pools` and `set_by_jobs`: only after a restart, what the server before had found out.
+    """
 
     def __init__(self, settings: dict[str, Any]) -> None:
-        """Set the server up from `settings`, which the agent wrote or `_restart` passed on.
-
-        - `listener` (the socket), `folder` (the server's), `pools_folder` and `host_mounts` are open descriptors.
-          `descriptors` lists all that a fork must close, these included.
-        - The server stays for `idle_s`, or while one of the warm `pools` has a folder in `pools_folder`.
-        - Besides the standard library, only `packages` and our modules in `own_folders` may be kept loaded.
-        - With `learns`, jobs report what they import.
-        - `own_scripts` are scripts of ours that jobs run. They are compiled once, here.
-        - `boot` is the Python code that starts a server.
-        - After a restart, `unfit` names the packages to leave out, and `set_by_jobs` is carried over.
-        """
         self._settings = settings
         self._listener = socket.socket(fileno=settings["listener"])
         self._folder: int = settings["folder"]
         # A later server may put its own socket under this name. The file's inode number tells ours from that one.
         self._socket_inode = os.stat("socket", dir_fd=self._folder).st_ino
-        self._pools: set[str] = set(settings.get("pools", ()))
+        self._pools: set[str] = set(settings.get("pools", ()))  # We stay while one of these warm pools lives.
         self._idle_until = time.monotonic() + settings["idle_s"]
-        self._modules: list[list[str]] = []  # Each is a name and a file, as `Preloaded.load` takes them.
+        # All that we were asked to load, each as [the module's name, the file from which a job loaded it].
+        self._modules: list[list[str]] = []
+        # The variables that earlier jobs set, each with the module that set it.
+        self._set_by_jobs: dict[str, str] = settings.get("set_by_jobs", {})
         self.compiled = {path: launch.compile_script(path) for path in settings["own_scripts"]}
-        # A server is started without the variables that describe one job, such as SM_*. Imports may need them.
+
+        # A server is started without the variables that describe one job, such as SM_*, but imports may need them.
+        # So add the job's variables that this process lacks.
         with open(self._open("variables.json", os.O_RDONLY)) as file:
             os.environ.update({**json.load(file), **os.environ})
         self.preloaded = Preloaded(settings["own_folders"], settings["packages"], learns=settings["learns"])
-        # The variables that earlier jobs set, each with the module that set it.
-        self._set_by_jobs: dict[str, str] = settings.get("set_by_jobs", {})
         is_restart = bool(settings.get("unfit"))
         if is_restart:
             with open(self._open("modules.json", os.O_RDONLY)) as file:
@@ -92,50 +105,63 @@ class _Server:
     def serve(self) -> dict[str, Any]:
         """Answer agents. It returns only in a job's process, with the command to run there."""
         while True:
-            if select.select([self._listener], [], [], _CHECK_INTERVAL_S)[0]:
-                command = self._answer(self._listener.accept()[0])
+            has_request, _, _ = select.select([self._listener], [], [], _CHECK_INTERVAL_S)
+            if has_request:
+                agent, _address = self._listener.accept()
+                command = self._answer(agent)
                 if command:
                     return command
             elif not self._is_wanted():
                 self._end()
-            with suppress(ChildProcessError):  # Collect the forks that have ended.
-                while os.waitpid(-1, os.WNOHANG)[0]:
-                    pass
+            _collect_ended_forks()
 
     def _answer(self, agent: socket.socket) -> dict[str, Any] | None:
-        """Answer one agent. Return a command in the process that is to run it, and otherwise None.
-
-        A request to fork has the job's `variables`, the `imports` to load first, the variables that its code
-        `sets`, and its own `modules` that could hide loaded ones. `pool` and `idle_s` keep this server alive.
-        A request to learn has a job's modules as `learn`, and the variables that the job set as `settings`.
-        """
+        """Answer one agent. Return a command in the process that is to run it, and otherwise None."""
         with agent, suppress(EOFError, ConnectionError):
             request, _ = messages.receive(agent)
-            if "learn" in request:
-                agent.close()
-                self._learn(modules=request["learn"], set_by_job=request["settings"])
-                return None
-            if request["pool"]:
-                self._pools.add(request["pool"])
-            self._idle_until = time.monotonic() + request["idle_s"]
-            wanted = [[name, ""] for name in request["imports"]]  # The agent knows no file for them.
-            new = [each for each in wanted if each not in self._modules]
-            if new:
-                self._load(new)
-            stale = self.preloaded.why_stale(request["variables"])
-            if stale:
-                self._withdraw()
-                messages.send(agent, {"stale": stale})
-                self._end()
-            # It is too late for a job to set a variable that a loaded package has read already.
-            job_will_set = request["sets"] + self._variables_that_jobs_set()
-            refused = self.preloaded.why_too_late(job_will_set, request["modules"])
-            messages.send(agent, {"stale": "", "refused": refused})
-            if not refused:
-                is_child = not os.fork()
-                if is_child:
-                    return self._start_job(agent)
+            if "learn" not in request:
+                return self._fork_for_job(agent, request)
+            agent.close()  # This request gets no answer.
+            self._learn(modules=request["learn"], set_by_job=request["settings"])
         return None
+
+    def _fork_for_job(self, agent: socket.socket, request: dict[str, Any]) -> dict[str, Any] | None:
+        """Fork, if the job can start warm. Return the job's command in the fork, and None in the server."""
+        if request["pool"]:
+            self._pools.add(request["pool"])
+        self._idle_until = time.monotonic() + request["idle_s"]
+
+        # Load the modules that the agent asks for. It knows no file for them.
+        wanted = [[name, ""] for name in request["imports"]]
+        new = [each for each in wanted if each not in self._modules]
+        if new:
+            self._load(new)
+
+        # We are stale if a new process would load something else, as after an upgrade. The agent starts a new server.
+        stale = self.preloaded.why_stale(request["variables"])
+        if stale:
+            self._withdraw()
+            messages.send(agent, {"stale": stale})
+            self._end()
+
+        # The job is refused, and starts cold, if its code sets a variable that a loaded package has read already, or
+        # if one of its own modules could hide a loaded one.
+        job_will_set = request["sets"] + self._variables_that_jobs_set()
+        refused = self.preloaded.why_too_late(variables=job_will_set, modules=request["modules"])
+        messages.send(agent, {"stale": "", "refused": refused})
+        if refused:
+            return None
+
+        is_child = os.fork() == 0
+        return self._start_job(agent) if is_child else None
+
+    def _variables_that_jobs_set(self) -> list[str]:
+        """Return the variables that the next job is expected to set, because earlier jobs did.
+
+        One that was set by a module which is now loaded here is left out, as a job does not import that again.
+        """
+        loaded = sys.modules.keys() - {"__main__"}
+        return [variable for variable, module in self._set_by_jobs.items() if module not in loaded]
 
     def _start_job(self, agent: socket.socket) -> dict[str, Any]:
         """Leave the server's sandbox, and turn this fork into the job's first process."""
@@ -149,20 +175,15 @@ class _Server:
         return init.start(agent, self.preloaded)
 
     def _learn(self, modules: list[list[str]], set_by_job: dict[str, str]) -> None:
-        """Import what a job imported, and expect later jobs to set the variables that it did."""
+        """Import what a job imported, and expect later jobs to set the variables that it did.
+
+        `set_by_job` gives, for each of those variables, the module that set it.
+        """
         known = {tuple(each) for each in self._modules}
         new = [each for each in modules if tuple(each) not in known]
         self._set_by_jobs.update(set_by_job)
         if new:
             self._load(new)
-
-    def _variables_that_jobs_set(self) -> list[str]:
-        """Return the variables that the next job is expected to set, because earlier jobs did.
-
-        One that was set by a module which is now loaded here is left out, as a job does not import that again.
-        """
-        loaded = sys.modules.keys() - {"__main__"}
-        return [variable for variable, module in self._set_by_jobs.items() if module not in loaded]
 
     def _load(self, modules: list[list[str]]) -> None:
         """Import the modules. If one does what forks cannot share, start again without its package."""
@@ -170,15 +191,16 @@ class _Server:
             os.close(self._open(LOADING_MARK, os.O_WRONLY | os.O_CREAT))
         self._modules += modules
         unfit = set(self._settings.get("unfit", ()))
-        added_variables = [
-            (name, value) for name, value in _WHILE_IMPORTING.items() if os.environ.get(name) != value
-        ]
+        added_variables = {
+            name: value for name, value in _WHILE_IMPORTING.items() if os.environ.get(name) != value
+        }
         os.environ.update(added_variables)
         try:
             self.preloaded.load(modules, unfit)
         except NotShareable as error:
-            self._restart([*unfit, str(error)])
-        for name, _ in added_variables:
+            package = str(error)
+            self._restart([*unfit, package])  # This does not return.
+        for name in added_variables:
             del os.environ[name]
         # A fork shares the server's memory until it writes to it. The garbage collector writes to each object
         # that it visits, and it does not visit frozen ones.
@@ -198,7 +220,7 @@ class _Server:
             "set_by_jobs": self._set_by_jobs,
         }
         argv = [sys.executable, "-c", settings["boot"], json.dumps(settings)]
-        # As at the first start, the variables that describe one job come through variables.json.
+        # Pass the variables as they were before any import. Those that describe one job come from variables.json.
         os.execve(sys.executable, argv, without_identity(self.preloaded.first_variables))
 
     def _is_wanted(self) -> bool:
@@ -230,6 +252,15 @@ class _Server:
     def _open(self, name: str, flags: int) -> int:
         """Open a file in the server's folder, and return its descriptor."""
         return os.open(name, flags, 0o600, dir_fd=self._folder)
+
+
+def _collect_ended_forks() -> None:
+    """Wait for the forks that have ended, so that they do not stay as zombie processes."""
+    with suppress(ChildProcessError):  # There is no fork at all.
+        while True:
+            pid, _status = os.waitpid(-1, os.WNOHANG)
+            if not pid:
+                return
 
 
 def _available_memory() -> float:

@@ -1,7 +1,7 @@
-"""When a trial is given up, and when a tuning job has done enough.
+"""Decides when a running trial is stopped early. A trial is one training job of a tuning job.
 
-A step is one printed value of the objective, and a loss is that value with the sign that makes
-lower better. At certain steps a trial leaves a mark, with which later trials are compared:
+A step is one printed value of the objective, and a loss is that value with the sign that makes lower better. At
+certain steps a trial records a number, its mark, with which later trials are compared at the same step:
 
 - Hyperband compares at steps that triple, which are called rungs. The mark is the loss, and the best third go on.
 - Early stopping gives up a trial that is behind the median of the completed ones. The mark is the mean loss so far.
@@ -14,28 +14,15 @@ comparison, `advance` sets its `lost_at_step`, and `reason_to_stop` then says wh
 import functools
 import statistics
 from collections.abc import Sequence
-from itertools import islice
 
 from msgspec.structs import replace
 
 from trainshed.model.jobs.job import MetricPoint, Status
-from trainshed.model.tuning.records import (
-    ObjectiveProgress,
-    Strategy,
-    TuningOutcome,
-    TuningSpec,
-    TuningTrial,
-    best_trial,
-)
+from trainshed.model.tuning.records import ObjectiveProgress, Strategy, TuningSpec, TuningTrial
 
 HALVING_RATE = 3  # Of so many trials, Hyperband lets one go on to the next rung.
 MIN_TRIALS_FOR_MEDIAN = 3
-MIN_IMPROVEMENT = 0.01  # As a share of the best result so far.
-MAX_FALSE_STARTS = 5  # So many trials in a row that never got to train end the tuning job.
-_MAX_STEPS = 2**31
-# A search has converged after this many results without an improvement, or more if it has many ranges.
-_MIN_RESULTS_TO_CONVERGE = 10
-_RESULTS_PER_DIMENSION = 5
+_MAX_STEPS = 2**31  # Stands for no limit.
 
 
 def watches_curves(spec: TuningSpec) -> bool:
@@ -51,12 +38,7 @@ def advance(
     `points` are the new values, of which there is at least one. `trials` are all the trials of the tuning job.
     """
     is_hyperband = spec.strategy is Strategy.HYPERBAND
-    if is_hyperband:
-        compared_at = _rungs(spec.min_steps, spec.max_steps or _MAX_STEPS)
-        loses = _loses_rung
-    else:
-        compared_at = _median_steps()
-        loses = _loses_to_median
+    compared_at = _rungs(spec.min_steps, spec.max_steps or _MAX_STEPS) if is_hyperband else _median_steps()
     lost_at = trial.lost_at_step
     steps = trial.curve.steps
     total_loss = trial.curve.total
@@ -65,13 +47,10 @@ def advance(
         loss = spec.loss(point.value)
         steps += 1
         total_loss += loss
-        mark_index = len(marks)  # Of the next mark, which is due at the step `compared_at[mark_index]`.
-        if mark_index < len(compared_at) and steps == compared_at[mark_index]:
-            can_lose = lost_at is None and trial.status is Status.IN_PROGRESS
-            if can_lose and not _is_last_step(steps, trials):
-                peers = _peers_with_mark(trial, mark_index, trials)
-                if loses(loss, mark_index, peers):
-                    lost_at = steps
+        next_mark = len(marks)  # An index into both `marks` and `compared_at`.
+        if next_mark < len(compared_at) and steps == compared_at[next_mark]:
+            if lost_at is None and _loses(spec, trial, trials, step=steps, loss=loss, index=next_mark):
+                lost_at = steps
             marks.append(loss if is_hyperband else total_loss / steps)
 
     last_at, read_at_last = _read_position(trial.curve, points)
@@ -79,18 +58,6 @@ def advance(
         steps=steps, total=total_loss, marks=tuple(marks), last_at=last_at, read_at_last=read_at_last
     )
     return replace(trial, curve=progress, lost_at_step=lost_at)
-
-
-def _read_position(before: ObjectiveProgress, points: Sequence[MetricPoint]) -> tuple[float, int]:
-    """Return the time of the last of the new `points`, and how many values with that time have been read in all.
-
-    Several values can share a time. The next read from the store starts at that time, and skips that many.
-    """
-    last_at = points[-1].at
-    read_at_last = len([point for point in points if point.at == last_at])
-    if last_at == before.last_at:
-        read_at_last += before.read_at_last
-    return last_at, read_at_last
 
 
 def count_anew(trial: TuningTrial, attempt_started_at: float) -> TuningTrial:
@@ -116,111 +83,6 @@ def reason_to_stop(spec: TuningSpec, trial: TuningTrial) -> str | None:
     return None
 
 
-def count_not_improving(spec: TuningSpec, trials: Sequence[TuningTrial]) -> int:
-    """Return how many results have come in since the last one that was better by MIN_IMPROVEMENT."""
-    results = sorted((t.ended_at or 0, spec.loss(t.objective)) for t in trials if t.objective is not None)
-    best = None
-    count = 0
-    for _, loss in results:
-        if best is None or (loss < best and best - loss >= MIN_IMPROVEMENT * abs(best)):
-            best = loss
-            count = 0
-        else:
-            count += 1
-    return count
-
-
-def has_converged(spec: TuningSpec, trials: Sequence[TuningTrial]) -> bool:
-    """Return whether so many results have brought no improvement that the search counts as finished."""
-    dimensions = sum(len(definition.ranges) for definition in spec.definitions)
-    return count_not_improving(spec, trials) >= max(
-        _MIN_RESULTS_TO_CONVERGE, _RESULTS_PER_DIMENSION * dimensions
-    )
-
-
-def reason_to_complete(spec: TuningSpec, trials: Sequence[TuningTrial]) -> str | None:
-    """Return why the tuning job has done enough, or None."""
-    best = best_trial(spec, trials)
-    reached = None if best is None else best.objective
-    if spec.target is not None and reached is not None and spec.loss(reached) <= spec.loss(spec.target):
-        return f"The objective reached its target of {spec.target:g}."
-    if spec.max_not_improving and count_not_improving(spec, trials) >= spec.max_not_improving:
-        return f"{spec.max_not_improving} trials in a row did not improve the objective by 1%."
-    if spec.ends_on_convergence and has_converged(spec, trials):
-        return "The search has converged."
-    if len(trials) >= spec.max_trials and all(trial.status.is_final for trial in trials):
-        return "All trials have run."
-    return None
-
-
-def reason_to_give_up(spec: TuningSpec, trials: Sequence[TuningTrial]) -> str | None:
-    """Return why more trials would be wasted, or None.
-
-    They would be if, for each of the training job definitions, the latest MAX_FALSE_STARTS trials could not even train.
-    """
-    for definition in range(len(spec.definitions)):
-        newest_first = (trial for trial in reversed(trials) if trial.definition == definition)
-        latest = list(islice(newest_first, MAX_FALSE_STARTS))
-        if len(latest) < MAX_FALSE_STARTS or not all(trial.never_trained for trial in latest):
-            return None
-    last = next(trial for trial in reversed(trials) if trial.never_trained)
-    return (
-        f"{MAX_FALSE_STARTS} training jobs in a row could not train, so the other"
-        f" {spec.max_trials - len(trials)} were not started. The last, {last.name}: {last.failure_reason}"
-    )
-
-
-def final_outcome(spec: TuningSpec, decided: TuningOutcome, trials: Sequence[TuningTrial]) -> TuningOutcome:
-    """Return the decided outcome, or a failure if the tuning job would complete without a single result."""
-    if decided.status is not Status.COMPLETED or best_trial(spec, trials):
-        return decided
-    failed = [trial for trial in trials if trial.status is Status.FAILED]
-    if matched := next((trial for trial in trials if trial.metric_notice), None):
-        cause = f"The regex matched in {matched.name}, but gave no final number. {matched.metric_notice}"
-    elif silent := next((trial for trial in trials if trial.status is Status.COMPLETED), None):
-        metric = spec.definitions[silent.definition].metric
-        cause = f"{silent.name} completed, but no line of its log matched the regex of metric {metric!r}."
-    elif failed:
-        cause = (
-            f"{len(failed)} of {len(trials)} failed. The first, {failed[0].name}: {failed[0].failure_reason}"
-        )
-    else:
-        cause = f"All were stopped before they printed one. {decided.reason}"
-    return TuningOutcome(Status.FAILED, f"No training job gave a value for the objective. {cause}")
-
-
-def _peers_with_mark(trial: TuningTrial, index: int, trials: Sequence[TuningTrial]) -> list[TuningTrial]:
-    """Return the other trials that have come far enough to leave the mark with this index."""
-    return [other for other in trials if other.name != trial.name and len(other.curve.marks) > index]
-
-
-def _loses_rung(loss: float, index: int, peers: Sequence[TuningTrial]) -> bool:
-    """Return whether the loss is outside the best third of those that reached this rung.
-
-    `index` is the rung's place in each peer's marks.
-    """
-    rivals = [peer.curve.marks[index] for peer in peers if peer.status is not Status.FAILED]
-    better = [rival for rival in rivals if rival < loss]
-    going_on = max(1, (len(rivals) + 1) // HALVING_RATE)  # How many go on, of the rivals and this trial.
-    return len(better) >= going_on
-
-
-def _loses_to_median(loss: float, index: int, peers: Sequence[TuningTrial]) -> bool:
-    """Return whether the loss is worse than the median of the completed trials' means at this step."""
-    means = [peer.curve.marks[index] for peer in peers if peer.status is Status.COMPLETED]
-    return len(means) >= MIN_TRIALS_FOR_MEDIAN and loss > statistics.median(means)
-
-
-def _is_last_step(step: int, trials: Sequence[TuningTrial]) -> bool:
-    """Return whether a trial at this step has run as long as the longest completed one.
-
-    It is then probably about to end, so stopping it would save no time, and might keep it from saving its model.
-    """
-    lengths = [trial.curve.steps for trial in trials if trial.status is Status.COMPLETED]
-    longest = max(lengths, default=0)
-    return longest > 0 and step >= longest
-
-
 def _rungs(first: int, limit: int) -> list[int]:
     """Return the steps at which Hyperband compares trials."""
     rungs = []
@@ -241,3 +103,52 @@ def _median_steps() -> list[int]:
     while steps[-1] < _MAX_STEPS:
         steps.append(steps[-1] + max(1, steps[-1] // 10))
     return steps
+
+
+def _loses(
+    spec: TuningSpec, trial: TuningTrial, trials: Sequence[TuningTrial], *, step: int, loss: float, index: int
+) -> bool:
+    """Return whether a trial with this loss at this step is to be given up. `index` is that of the step's mark."""
+    if trial.status is not Status.IN_PROGRESS or _is_last_step(step, trials):
+        return False
+    # The peers are the other trials that have come this far.
+    peers = [other for other in trials if other.name != trial.name and len(other.curve.marks) > index]
+    if spec.strategy is Strategy.HYPERBAND:
+        return _loses_rung(loss, index, peers)
+    return _loses_to_median(loss, index, peers)
+
+
+def _is_last_step(step: int, trials: Sequence[TuningTrial]) -> bool:
+    """Return whether a trial at this step has run as long as the longest completed one.
+
+    It is then probably about to end, so stopping it would save no time, and might keep it from saving its model.
+    """
+    lengths = [trial.curve.steps for trial in trials if trial.status is Status.COMPLETED]
+    longest = max(lengths, default=0)
+    return longest > 0 and step >= longest
+
+
+def _loses_rung(loss: float, index: int, peers: Sequence[TuningTrial]) -> bool:
+    """Return whether the loss is outside the best third of those that reached this rung."""
+    rivals = [peer.curve.marks[index] for peer in peers if peer.status is not Status.FAILED]
+    better = [rival for rival in rivals if rival < loss]
+    going_on = max(1, (len(rivals) + 1) // HALVING_RATE)  # How many go on, of the rivals and this trial.
+    return len(better) >= going_on
+
+
+def _loses_to_median(loss: float, index: int, peers: Sequence[TuningTrial]) -> bool:
+    """Return whether the loss is worse than the median of the completed trials' means at this step."""
+    means = [peer.curve.marks[index] for peer in peers if peer.status is Status.COMPLETED]
+    return len(means) >= MIN_TRIALS_FOR_MEDIAN and loss > statistics.median(means)
+
+
+def _read_position(before: ObjectiveProgress, points: Sequence[MetricPoint]) -> tuple[float, int]:
+    """Return the time of the last of the new `points`, and how many values with that time have been read in all.
+
+    Several values can share a time. The next read from the store starts at that time, and skips that many.
+    """
+    last_at = points[-1].at
+    read_at_last = len([point for point in points if point.at == last_at])
+    if last_at == before.last_at:
+        read_at_last += before.read_at_last
+    return last_at, read_at_last

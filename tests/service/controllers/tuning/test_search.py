@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from trainshed.model.jobs.job import MetricPoint, Status
+from trainshed.model.tuning import completion
 from trainshed.model.tuning import stopping as rules
 from trainshed.model.tuning.ranges import CategoricalRange, NumericRange, Scaling
 from trainshed.model.tuning.records import Strategy, TrialDefinition, TuningSpec, TuningTrial, WarmStartParent
@@ -194,7 +195,7 @@ def test_a_curve_is_the_same_however_it_arrives(gaps, size):
 def test_gains_under_one_percent_count_as_none_and_lead_to_convergence():
     spec = spec_of(Strategy.RANDOM, X, ends_on_convergence=True)
     trials = [trial(n, value) for n, value in enumerate([2, 1, *(1 - n / 2000 for n in range(10))])]
-    assert rules.count_not_improving(spec, trials) == 10
-    assert rules.reason_to_complete(spec, trials) == "The search has converged."
-    assert rules.reason_to_complete(spec, trials[:-1]) is None
-    assert rules.reason_to_complete(replace(spec, ends_on_convergence=False), trials) is None
+    assert completion.count_not_improving(spec, trials) == 10
+    assert completion.reason_to_complete(spec, trials) == "The search has converged."
+    assert completion.reason_to_complete(spec, trials[:-1]) is None
+    assert completion.reason_to_complete(replace(spec, ends_on_convergence=False), trials) is None

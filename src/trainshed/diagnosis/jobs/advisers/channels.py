@@ -3,8 +3,9 @@
 A channel is a named input that the job sees as a folder: `train` lies in /opt/ml/input/data/train, and the
 variable SM_CHANNEL_TRAIN holds that path. Here "channel" also means an input of a processing job.
 
-`sharpen.py` tries the first three functions on a failed job, and the other advisers use the rest. `Advice`
-holds the steps of a fix and words for the summary. None means that there is no advice for this failure.
+`sharpen.py` tries `missing_channel`, `channel_opened_as_file` and `no_items_found` on a failed job. The other
+advisers call the rest. `Advice` holds the steps of a fix and words for the summary, and None means that there is no
+advice for this failure. A step is None if it cannot be put into words for this job, and the general fix then stays.
 """
 
 import posixpath
@@ -15,7 +16,7 @@ from collections.abc import Sequence
 from trainshed.diagnosis.jobs.facts import JobFacts, data_channels
 from trainshed.diagnosis.jobs.steps import Advice, Step, edit, insert_before, replace_path, setting
 from trainshed.diagnosis.names import FILE_SIMILARITY, closest, listed, with_same_name
-from trainshed.model.diagnosis import Diagnosis
+from trainshed.model.diagnosis import Diagnosis, Frame
 from trainshed.model.jobs.events import MAX_STAGED_NAMES
 from trainshed.model.plans.processing import PROCESSING_ROOT
 
@@ -34,10 +35,10 @@ _CHANNEL_SIMILARITY = 0.6  # `train` is like `training`, and `test` is like neit
 def missing_channel(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
     """Return the channel to add or rename, for a script that read the variable of one that the job lacks."""
     if facts.is_processing or facts.job.spec.server:
-        return None
-    if diagnosis.rule == "no-such-channel":
+        return None  # This advice is for training jobs, and not for processing jobs or model servers.
+    if diagnosis.rule == "no-such-channel":  # A KeyError, which names the variable.
         wanted = [name.lower() for name in _CHANNEL_VARIABLE.findall(diagnosis.exception or "")]
-    elif diagnosis.rule == "path-is-none":
+    elif diagnosis.rule == "path-is-none":  # As after os.environ.get(), so only the code shows the variable.
         given = {name.lower() for name in data_channels(facts.job)}
         wanted = [name for name in _channels_read(facts) if name not in given]
     else:
@@ -53,29 +54,27 @@ def channel_opened_as_file(diagnosis: Diagnosis, facts: JobFacts) -> Advice | No
     found = re.match(r"IsADirectoryError: .*'(.+?)/?'", diagnosis.exception or "")
     if not found:
         return None
-    channel, rest_of_path = channel_of(facts, found[1]) or ("", "")
-    if not channel or rest_of_path:
+    opened = found[1]
+    place = channel_of(facts, opened)
+    if place is None:
+        return None
+    channel, subfolder = place
+    if subfolder:
         return None
     files = files_of(facts, channel)
     summary = (
-        f"A channel is always a folder, and the script opened {found[1]} as a file."
-        f" It holds: {listed(files)}."
+        f"A channel is always a folder, and the script opened {opened} as a file. It holds: {listed(files)}."
     )
     if len(files) != 1:
-        return Advice([Step(f"Have the script join a file's name to {found[1]}.")], summary)
-    frame = diagnosis.frame
-    script = facts.uploaded_file_of(frame)
-    if frame and script and (call := _OPENING_CALL.search(frame.source)):
-        joined = call[0].replace(call["path"], f'{call["path"]} + "/{files[0]}"', 1)
-        return Advice([edit(facts, script, frame.line, call[0], joined)], summary)
-    step = replace_path(facts, found[1], f"{found[1]}/{files[0]}")
-    return Advice([step or Step(f"Have the script open {found[1]}/{files[0]}.")], summary)
+        return Advice([Step(f"Have the script join a file's name to {opened}.")], summary=summary)
+    return Advice([_open_only_file(facts, diagnosis.frame, folder=opened, file=files[0])], summary=summary)
 
 
 def no_items_found(diagnosis: Diagnosis, facts: JobFacts) -> Advice | None:
     """Return the subfolder to pass, for a script that listed a channel whose files all lie deeper."""
     code = _all_code(facts)
-    if diagnosis.rule != "nothing-there" or not _LISTS_A_FOLDER.search(code):
+    got_no_items = diagnosis.rule == "nothing-there"  # An error such as "need at least one array".
+    if not got_no_items or not _LISTS_A_FOLDER.search(code):
         return None
     for channel in data_channels(facts.job):
         subfolder = _subfolder_with_all_files(facts, channel)
@@ -101,13 +100,8 @@ def file_not_in_channel(diagnosis: Diagnosis, facts: JobFacts, channel: str, wan
         statement = f"import shutil; shutil.unpack_archive({archive!r}, {folder!r})"
         note = "A job is given an archive as it is, not unpacked."
         return Advice([insert_before(facts, diagnosis.frame, statement)], note=note)
-    earlier = facts.last_success
-    # A job's `staged` has the names of the files that its channels held.
-    if earlier and earlier.staged and wanted in earlier.staged.channels.get(channel, ()):
-        earlier_uri = data_channels(earlier)[channel]
-        if earlier_uri != data_channels(facts.job)[channel]:
-            note = f"{earlier.name} had that file."
-            return Advice([_set_channel(facts, channel, earlier_uri)], note=note)
+    if advice := _use_earlier_data(facts, channel, wanted):
+        return advice
     if not files:
         return None
     source = data_channels(facts.job)[channel].removeprefix("file://")
@@ -133,7 +127,7 @@ def pass_as_channel(facts: JobFacts, path: str, source: str = "") -> list[Step |
 
     `path` is what the script opens now. `source` is the local file or the S3 address, if that is not `path`.
     """
-    channel = "extra" if "data" in data_channels(facts.job) else "data"
+    channel = "extra" if "data" in data_channels(facts.job) else "data"  # The new channel's name.
     folder = f"{PROCESSING_ROOT}/input/{channel}" if facts.is_processing else f"{_TRAINING_ROOT}/{channel}"
     source = source or path
     if source.startswith("/"):
@@ -148,7 +142,7 @@ def missing_input(facts: JobFacts, path: str) -> Advice | None:
     if not facts.is_processing or data_channels(facts.job) or not path.startswith(f"{PROCESSING_ROOT}/"):
         return None
     summary = f"The script reads {path}, and the job was given no input."
-    return Advice(pass_as_channel(facts, path, _UNKNOWN_PLACE), summary)
+    return Advice(pass_as_channel(facts, path, source=_UNKNOWN_PLACE), summary=summary)
 
 
 def channel_folders(facts: JobFacts) -> dict[str, str]:
@@ -167,15 +161,16 @@ def channel_of(facts: JobFacts, path: str) -> tuple[str, str] | None:
     For /opt/ml/input/data/train/raw/a.csv, that is ("train", "raw/a.csv").
     """
     for channel, folder in channel_folders(facts).items():
-        # Without a sandbox, /opt/ml lies in another folder, so the path may begin differently.
-        _, is_inside, rest = f"{path}/".partition(f"{folder.removeprefix('/opt')}/")
+        # Without a sandbox, the job's /opt/ml is some other folder named ml, so only the part from /ml on is sought.
+        sought = folder.removeprefix("/opt") + "/"
+        _, is_inside, rest = f"{path}/".partition(sought)
         if is_inside:
             return channel, rest.rstrip("/")
     return None
 
 
 def files_of(facts: JobFacts, channel: str) -> tuple[str, ...]:
-    """Return the first files of a channel, relative to its folder."""
+    """Return the files that the job found in a channel, relative to its folder. A long list is cut short."""
     return facts.job.staged.channels.get(channel, ()) if facts.job.staged else ()
 
 
@@ -188,6 +183,18 @@ def nearest_file(wanted: str, files: Sequence[str]) -> str | None:
     return None if found == wanted else found
 
 
+def _open_only_file(facts: JobFacts, frame: Frame | None, *, folder: str, file: str) -> Step:
+    """Return the step after which a script that opens a channel's folder opens the one file in it."""
+    script = facts.uploaded_file_of(frame)
+    if frame and script and (call := _OPENING_CALL.search(frame.source)):
+        # For example, `open(args.train)` becomes `open(args.train + "/a.csv")`.
+        old = call[0]
+        new = old.replace(call["path"], f'{call["path"]} + "/{file}"', 1)
+        return edit(facts, script, frame.line, old, new)
+    step = replace_path(facts, folder, f"{folder}/{file}")
+    return step or Step(f"Have the script open {folder}/{file}.")
+
+
 def _reach_similar_file(facts: JobFacts, channel: str, wanted: str, meant: str) -> Step | None:
     """Return the step after which a script that opens `wanted` gets the channel's file `meant`.
 
@@ -196,9 +203,23 @@ def _reach_similar_file(facts: JobFacts, channel: str, wanted: str, meant: str) 
     """
     if meant.endswith(f"/{wanted}"):
         subfolder = meant.removesuffix(wanted)
-        if f"{_subfolder_with_all_files(facts, channel)}/".startswith(subfolder):
+        holds_all_files = f"{_subfolder_with_all_files(facts, channel)}/".startswith(subfolder)
+        if holds_all_files:
             return _point_at(facts, channel, subfolder)
     return replace_path(facts, wanted, meant)
+
+
+def _use_earlier_data(facts: JobFacts, channel: str, wanted: str) -> Advice | None:
+    """Return the advice to give a channel the data of the last job that succeeded, if that had the wanted file."""
+    earlier = facts.last_success
+    if not earlier or not earlier.staged:  # `staged` has the names of the files that a job's channels held.
+        return None
+    if wanted not in earlier.staged.channels.get(channel, ()):
+        return None
+    earlier_uri = data_channels(earlier)[channel]
+    if earlier_uri == data_channels(facts.job)[channel]:
+        return None
+    return Advice([_set_channel(facts, channel, earlier_uri)], note=f"{earlier.name} had that file.")
 
 
 def _subfolder_with_all_files(facts: JobFacts, channel: str) -> str:

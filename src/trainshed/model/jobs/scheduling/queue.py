@@ -4,7 +4,7 @@
 
 The first job that must wait for GPUs gets a reservation. A later job may start before it
 (backfill) only if it will end in time, or uses GPUs that the first can spare. Spot jobs are
-interrupted for on-demand ones.
+interrupted for on-demand ones, which are all the others.
 
 For example, of 4 GPUs, a running job holds 2 until noon, and the first in the queue needs 3. Its reservation is for
 noon, with 1 GPU spare. A later job may take both free GPUs if it will end by noon, and otherwise only one.
@@ -20,7 +20,7 @@ from trainshed.model.jobs.job import name_of
 
 
 class Demand(NamedTuple):
-    """A queued job. Each takes one slot, of the jobs' or of the replicas'."""
+    """A queued job, and what it needs besides a slot."""
 
     job_id: str
     gpus: int
@@ -73,8 +73,9 @@ def schedule(
     `slots` and `replica_slots` are how many jobs and replicas may run at once. `gpus` are the
     indexes of all of the machine's GPUs.
     """
-    machine = _Machine(running, slots, replica_slots, gpus, now)
-    for demand in sorted(queue, key=lambda demand: demand.spot):
+    machine = _Machine(running, slots=slots, replica_slots=replica_slots, gpus=gpus, now=now)
+    on_demand_first = sorted(queue, key=lambda demand: demand.spot)
+    for demand in on_demand_first:
         machine.consider(demand)
     return machine.decisions
 
@@ -83,7 +84,7 @@ class _Machine:
     """What is free on the machine, as the decisions of one round use it up."""
 
     def __init__(
-        self, running: Sequence[Holding], slots: int, replica_slots: int, gpus: Sequence[int], now: float
+        self, running: Sequence[Holding], *, slots: int, replica_slots: int, gpus: Sequence[int], now: float
     ) -> None:
         taken = {gpu for holding in running for gpu in holding.gpus}
         self.decisions = Decisions()
@@ -108,35 +109,32 @@ class _Machine:
             self._wait(demand, f"Waiting for a replica's slot: all {self._replica_slots} are in use")
             return
 
-        # A job that may still be running when the reservation is due can use only the spare GPUs.
-        reservation = self._reservation_binding(demand)
-        may_outlast = reservation is not None and self._now + demand.max_runtime_s > reservation.at
-        if reservation and may_outlast and demand.gpus > reservation.spare:
+        reservation = self._reservation_at_risk(demand)
+        if reservation and demand.gpus > reservation.spare:
             self._wait(demand, f"Waiting for {_gpus(demand.gpus)}, behind {name_of(reservation.job_id)}")
             return
 
         gets_room = self._try_to_start(demand) or self._try_to_make_room(demand)
-        if gets_room:
-            if reservation and may_outlast:
-                reservation.spare -= demand.gpus
-        elif demand.gpus > len(self._free_gpus):
-            self._wait(demand, f"Waiting for {_gpus(demand.gpus)} of this machine's {self._gpu_count}")
-            if reservation is None:
-                self._reservation = self._reserve(demand)
-        else:
-            self._wait(demand, f"Waiting for a slot: all {self._slots} are in use")
+        if not gets_room:
+            self._wait_for_room(demand)
+        elif reservation:
+            reservation.spare -= demand.gpus
 
-    def _reservation_binding(self, demand: Demand) -> _Reservation | None:
-        """Return the reservation that this job must respect, if there is one.
+    def _reservation_at_risk(self, demand: Demand) -> _Reservation | None:
+        """Return the reservation if this job may still run when it is due, and so can use only its spare GPUs."""
+        reservation = self._reservation_for_sort_of(demand)
+        if reservation and self._now + demand.max_runtime_s > reservation.at:
+            return reservation
+        return None
+
+    def _reservation_for_sort_of(self, demand: Demand) -> _Reservation | None:
+        """Return the reservation, if a job of the same sort (spot or on-demand) has it.
 
         A spot job may ignore an on-demand job's reservation, since it will give way when that is due.
         """
         if self._reservation and self._reservation.spot == demand.spot:
             return self._reservation
         return None
-
-    def _wait(self, demand: Demand, reason: str) -> None:
-        self.decisions.wait[demand.job_id] = reason
 
     def _try_to_start(self, demand: Demand) -> bool:
         """Start the job if what it needs is free, and return whether it was."""
@@ -159,7 +157,7 @@ class _Machine:
         """Interrupt the spot jobs that an on-demand job needs gone. Return False if that would not be enough."""
         if demand.spot:
             return False
-        needed_slots = 0 if demand.is_replica else 1
+        needed_slots = 0 if demand.is_replica else 1  # `consider` has checked that a replica's slot is free.
         victims = self._choose_victims(demand, needed_slots)
         if victims is None:
             return False
@@ -167,7 +165,7 @@ class _Machine:
             self._running.remove(victim)
             if not victim.leaving:
                 self.decisions.interrupt[victim.job_id] = demand.job_id
-        self._coming_slots += len(victims)
+        self._coming_slots += len(victims)  # A replica is never a spot job, so each frees a job's slot.
         self._coming_gpus += sum(len(victim.gpus) for victim in victims)
         self._set_aside(slots=needed_slots, gpus=demand.gpus)
         self._wait(demand, "Waiting for a spot job to give way")
@@ -180,7 +178,7 @@ class _Machine:
         """
         slots = self._free_slots + self._coming_slots
         gpus = len(self._free_gpus) + self._coming_gpus
-        # Those already leaving first, then the newest, which has the least to lose.
+        # Jobs that are leaving already are chosen first. Then come the newest, which have the least to lose.
         newest_first = [each for each in reversed(self._running) if each.spot]
         spot_jobs = sorted(newest_first, key=lambda each: 0 if each.leaving else 1)
         victims = []
@@ -203,6 +201,16 @@ class _Machine:
         self._coming_gpus -= coming_gpus
         self._take_free_gpus(gpus - coming_gpus)
 
+    def _wait_for_room(self, demand: Demand) -> None:
+        """Record what the job lacks. The first job of its sort that lacks GPUs gets the reservation."""
+        if demand.gpus <= len(self._free_gpus):
+            self._wait(demand, f"Waiting for a slot: all {self._slots} are in use")
+            return
+        self._wait(demand, f"Waiting for {_gpus(demand.gpus)} of this machine's {self._gpu_count}")
+        if self._reservation_for_sort_of(demand) is None:
+            # A spot job's may replace an on-demand job's, since all on-demand jobs have been considered by then.
+            self._reservation = self._reserve(demand)
+
     def _reserve(self, demand: Demand) -> _Reservation:
         """Return when the job will have its GPUs at the latest, and how many will then be spare."""
 
@@ -218,6 +226,9 @@ class _Machine:
             at = release_time(holding)
             available += len(holding.gpus)
         return _Reservation(demand.job_id, spot=demand.spot, at=at, spare=max(available - demand.gpus, 0))
+
+    def _wait(self, demand: Demand, reason: str) -> None:
+        self.decisions.wait[demand.job_id] = reason
 
     def _take_free_gpus(self, count: int) -> tuple[int, ...]:
         taken = self._free_gpus[:count]

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from trainshed.model.jobs.failure_reason import MAX_FAILURE_REASON_LENGTH
 from trainshed.model.jobs.job import Status
 from trainshed.model.resources import Kind, Ref
+from trainshed.model.tuning.completion import count_not_improving
 from trainshed.model.tuning.records import (
     TrialDefinition,
     Tuning,
@@ -15,7 +16,6 @@ from trainshed.model.tuning.records import (
     WarmStartParent,
     best_trial,
 )
-from trainshed.model.tuning.stopping import count_not_improving
 from trainshed.protocol.sagemaker.common.spelling import aws_name, aws_time
 from trainshed.protocol.sagemaker.training.describe import SWITCH_DEFAULTS
 from trainshed.protocol.sagemaker.tuning.ranges import RANGE_LISTS

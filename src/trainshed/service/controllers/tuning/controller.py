@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from trainshed.model.account import OWNER_KEY_ID
 from trainshed.model.errors import NotFound
 from trainshed.model.jobs.job import Status, new_job_id
-from trainshed.model.tuning import stopping
+from trainshed.model.tuning import completion, stopping
 from trainshed.model.tuning.records import Tuning, TuningOutcome, TuningTrial, WarmStartParent
 from trainshed.protocol.sagemaker.tuning.trial_request import trial_request
 from trainshed.service.controllers.base import Controller
@@ -56,7 +56,7 @@ class TuningController(Controller[Tuning]):
                 self.jobs.halt(trial.job_id, reason)
                 self._update_trial(trial)
         if outcome and not self._running:
-            final = stopping.final_outcome(self._spec, outcome, self._trials)
+            final = completion.final_outcome(self._spec, outcome, self._trials)
             self.resources.update(self.name, outcome=final, ended_at=time.time())
         return self._tuning
 
@@ -101,9 +101,9 @@ class TuningController(Controller[Tuning]):
         """Return why the tuning job has done enough, or None. This also records when the search converged."""
         tuning = self._tuning
         if self._has_new_results:
-            if tuning.converged_at is None and stopping.has_converged(self._spec, self._trials):
+            if tuning.converged_at is None and completion.has_converged(self._spec, self._trials):
                 self.resources.update(self.name, converged_at=time.time())
-            reason = stopping.reason_to_complete(self._spec, self._trials)
+            reason = completion.reason_to_complete(self._spec, self._trials)
             if reason is not None:
                 return reason
             # Cleared only here, so that a reason is found again if saving the outcome fails.
@@ -122,7 +122,7 @@ class TuningController(Controller[Tuning]):
             return TuningOutcome(
                 Status.STOPPED, f"The key of {spec.submitted_by}, who submitted it, was revoked."
             )
-        reason = stopping.reason_to_give_up(spec, self._trials)
+        reason = completion.reason_to_give_up(spec, self._trials)
         return TuningOutcome(Status.FAILED, reason) if reason else None
 
     def _has_room(self) -> bool:

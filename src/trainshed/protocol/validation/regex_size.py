@@ -1,0 +1,79 @@
+"""Estimates from the text of a regular expression how large it is once compiled. `user_regex.py` refuses large ones.
+
+Size is counted in items. An item is one thing to match, such as a character, an escape or a set in brackets. The
+compiler of the `regex` package unrolls repeats, which means that it makes a copy for each repeat that is required.
+So `(a{1000}){1000}` becomes a million items.
+"""
+
+import math
+import re
+
+from trainshed.protocol.validation.regex_tokens import split_pattern
+
+# A group counts as this many items, since the time to compile a row of groups grows with the square of its length.
+_GROUP_SIZE = 25
+# With full case folding, each item counts as this many. The compiler then adds an alternative to a set for each
+# character that can match several characters, as ß matches ss.
+_FOLDED_SIZE = 100
+# A repeat, with the bracket before it and its count: `(ab){3}` gives ")" and "3", and `a+` gives two empty texts.
+_REPEAT = re.compile(r"(\)?)(?:\+|\{(\d+))")
+_VERBOSE = re.compile(r"\(\?[\w\s]*x")  # The flag `x`, which allows spaces and # comments.
+# The flag f or V1, as in `(?fi)`. It turns on full case folding.
+_FULL_CASE_FOLDING = re.compile(r"\(\?[a-zL\s]*(?:f|V1)")
+
+
+def unrolled_size(pattern: str) -> float:
+    """Return an upper estimate of the compiled size."""
+    tokens = split_pattern(pattern)
+    if tokens is None:
+        return _unrolled_at_worst(pattern)
+    totals = [0]  # The size so far of the whole pattern, and of each group that is open.
+    last_size = 0  # Of the last item or group, which is what a repeat copies.
+    for token in tokens:
+        if token == "(":
+            totals.append(0)
+        elif token == ")" and len(totals) > 1:
+            last_size = totals.pop() + _GROUP_SIZE
+            totals[-1] += last_size
+        elif token[0] in "+{":  # `*` and `?` require no copy, and count as items.
+            totals[-1] += last_size * _required_copies(token)
+            last_size = 0
+        else:
+            last_size = 1
+            totals[-1] += last_size
+    return sum(totals)
+
+
+def _required_copies(repeat: str) -> int:
+    """Return how often a repeat must match at least: 1 for `+`, 3 for `{3,9}` and 0 for `{,9}`."""
+    if repeat == "+":
+        return 1
+    least, _, _most = repeat.strip("{}").partition(",")
+    return int(least or 0)
+
+
+def _unrolled_at_worst(pattern: str) -> float:
+    """Return an upper estimate of the compiled size of a pattern that cannot be split into tokens.
+
+    We cannot tell where its groups begin. So every repeated group is taken to contain the whole pattern.
+    """
+    text = pattern
+    if "#" in pattern and _VERBOSE.search(pattern):
+        if re.search(r"\{[\d\s,]*#", pattern):
+            return math.inf  # A comment inside the braces hides how large the count is.
+        # A comment can stand between a group and its count. It ends at a line break, so treat every line break as
+        # the end of a group.
+        text = pattern.replace("\n", ")")
+    group_counts = []
+    item_counts = []
+    for closing_bracket, count in _REPEAT.findall(re.sub(r"\s", "", text)):
+        if closing_bracket:
+            group_counts.append(int(count or 1))
+        else:
+            item_counts.append(int(count or 1))
+    # At worst the repeated groups lie inside one another, so their counts multiply. Those of single items add up.
+    group_copies = math.prod(count + 1 for count in group_counts)  # The 1 is the group itself.
+    # At worst each character is an item, and each opening bracket starts a group.
+    items = len(pattern) + _GROUP_SIZE * pattern.count("(") + sum(item_counts)
+    item_size = _FOLDED_SIZE if _FULL_CASE_FOLDING.search(pattern) else 1
+    return group_copies * items * item_size
