@@ -10,6 +10,9 @@ The client imports this module for that format.
 
 Under a launcher such as torchrun, several processes run the call. Each has a number, its rank. Only rank 0's
 value is kept.
+
+The agent copies this file alone into a folder for the job to run, so it imports no other file of ours. Its parts
+are the envelope, the running of the call, and the pickling of an exception.
 """
 
 from __future__ import annotations
@@ -25,7 +28,7 @@ import sys
 import time
 import types
 import zlib
-from typing import Any
+from typing import Any, NamedTuple
 
 CALL_CHANNEL = "function_call"  # Carries a call that is too large for the request.
 CALL_FILE = "call"
@@ -37,9 +40,9 @@ RANKED_VARIABLE = "TRAINSHED_FUNCTION_RANKED"  # Set when a launcher has set RAN
 SPARK_PARAMETER = "sagemaker_function_spark"  # The options for smspark-submit.
 # What follows this in the log reaches the caller as an exception.
 FAILURE_MARK = "[trainshed] The call failed.\n"
-PYTHON = "{}.{}".format(*sys.version_info)
+PYTHON = "{}.{}".format(*sys.version_info)  # Such as "3.11". A pickled function needs the same on both sides.
 
-_MAC_BYTES = 32
+_MAC_BYTES = 32  # The length of an HMAC with SHA-256.
 
 
 class Tampered(Exception):
@@ -83,8 +86,53 @@ class _Problem(Exception):
         self.header = {"problem": kind, "detail": detail}
 
 
+class _Call(NamedTuple):
+    """A call, as it comes out of its envelope."""
+
+    function: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    # What the function and its arguments use of the caller's `__main__`, by name.
+    callers_main: dict[str, Any]
+    origins: dict[str, str]  # For each uploaded file or folder, its path on the caller's machine.
+
+
+class _Outcome(NamedTuple):
+    """What the caller gets back."""
+
+    failure: dict[str, Any]  # The envelope's header. It says what went wrong, and is empty if nothing did.
+    pickled: bytes  # The value or the exception. It is empty after a `_Problem`.
+
+
 def main() -> int:
     """Run the call, write its outcome, and return the exit code."""
+    _prepare_process()
+    key = _read_config(KEY_FILE)
+    rank = os.environ["RANK"] if os.environ.get(RANKED_VARIABLE) else "0"
+    outcome_name = OUTCOME_FILE if rank == "0" else f"{OUTCOME_FILE}-{rank}"
+    outcome_path = os.path.join(os.environ["SM_OUTPUT_DATA_DIR"], outcome_name)
+    os.environ[IN_FUNCTION_VARIABLE] = "1"
+    first_pid = os.getpid()
+
+    try:
+        outcome = _run(key, keeps_value=rank == "0")
+    except _Problem as problem:
+        failure = {**problem.header, "traceback": _log_traceback(problem.__cause__ or problem)}
+        outcome = _Outcome(failure, pickled=b"")
+    if outcome.failure:
+        outcome.failure.update(rank=int(rank), failed_at=time.time())
+
+    # A child that the function forked may come back here too, and writes nothing.
+    is_first_process = os.getpid() == first_pid
+    caller_wants_outcome = bool(outcome.failure) or rank == "0"
+    if is_first_process and caller_wants_outcome:
+        _write_outcome(outcome_path, key, outcome)
+        _name_lingering_threads()
+    return 1 if outcome.failure else 0
+
+
+def _prepare_process() -> None:
+    """Clean the import path, and have each printed line and any crash reach the log at once."""
     # Python put this folder first, where this file would hide a function.py of the user's.
     own_folder = os.path.dirname(os.path.realpath(__file__))
     sys.path[:] = [folder for folder in sys.path if folder != own_folder]
@@ -92,48 +140,53 @@ def main() -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(line_buffering=True)
     faulthandler.enable()
-    key = _read_config(KEY_FILE)
-    rank = os.environ["RANK"] if os.environ.get(RANKED_VARIABLE) else "0"
-    outcome_name = OUTCOME_FILE if rank == "0" else f"{OUTCOME_FILE}-{rank}"
-    outcome_path = os.path.join(os.environ["SM_OUTPUT_DATA_DIR"], outcome_name)
-    os.environ[IN_FUNCTION_VARIABLE] = "1"
-    pid = os.getpid()
-
-    try:
-        header, pickled = _run(key, keeps_value=rank == "0")
-    except _Problem as problem:
-        header = {**problem.header, "traceback": _report(problem.__cause__ or problem)}
-        pickled = b""
-    has_failed = bool(header)  # A value's header is empty.
-    if has_failed:
-        header.update(rank=int(rank), failed_at=time.time())
-    # A child that the function forked may come back here too, and writes nothing.
-    if os.getpid() == pid and (has_failed or rank == "0"):
-        os.makedirs(os.path.dirname(outcome_path), exist_ok=True)
-        with open(outcome_path + ".part", "wb") as file:
-            file.write(seal(key, "outcome", header, pickled))
-        os.replace(outcome_path + ".part", outcome_path)
-        _name_lingering_threads()
-    return 1 if has_failed else 0
-
-
-def _name_lingering_threads() -> None:
-    """Name in the log each thread that Python will wait for at exit, which would look like a hang."""
-    threading = sys.modules.get("threading")
-    # The threads of a ThreadPoolExecutor are told to end at exit.
-    pool_threads = getattr(sys.modules.get("concurrent.futures.thread"), "_threads_queues", ())
-    if threading is None:
-        return
-    for thread in threading.enumerate():
-        ends_at_exit = thread.daemon or thread.name == "MainThread" or thread in pool_threads
-        if not ends_at_exit:
-            remark = f"[trainshed] The function has ended, and the job waits for its thread {thread.name}.\n"
-            os.write(2, remark.encode(errors="backslashreplace"))
 
 
 def _read_config(name: str) -> str:
     with open(os.path.join(os.environ["SM_INPUT_CONFIG_DIR"], name), encoding="utf-8") as file:
         return file.read()
+
+
+def _run(key: str, *, keeps_value: bool) -> _Outcome:
+    """Load the call and make it. Without `keeps_value`, None is pickled in place of the function's value."""
+    call = _load_call(key)
+    # The paths are made absolute now, since the function may change the working folder.
+    origins = {os.path.abspath(name): path for name, path in call.origins.items()}
+    # Plain pickle, as in `torch.save` and multiprocessing, finds a script's classes and functions by name in
+    # `__main__`. A process that multiprocessing spawns runs that module's `__file__`: see the end of this file.
+    sys.modules["__main__"] = types.ModuleType("__main__")
+    vars(sys.modules["__main__"]).update(call.callers_main, __file__=__file__)
+    try:
+        value = call.function(*call.args, **call.kwargs)
+    except SystemExit as error:
+        raise _Problem("exit", repr(error.code)) from error
+    except BaseException as error:
+        if error.__traceback__:
+            error.__traceback__ = error.__traceback__.tb_next  # Without this frame.
+        pickled = _pickle_exception(error, origins)
+        return _Outcome({"raised": describe_error(error), "traceback": _log_traceback(error)}, pickled)
+    try:
+        return _Outcome(failure={}, pickled=_borrow("cloudpickle").dumps(value if keeps_value else None))
+    except Exception as error:
+        raise _Problem("unpicklable_result", f"{type(value).__name__}: {describe_error(error)}") from error
+
+
+def _load_call(key: str) -> _Call:
+    """Check the call's signature and its version of Python, and load the two pickles in its envelope."""
+    try:
+        header, stream = unseal(key, "call", _read_call())
+    except Tampered:
+        raise _Problem("tampered") from None
+    if header["python"] != PYTHON:
+        raise _Problem("other_python", f"Python {PYTHON} at {sys.executable}")
+    _borrow("cloudpickle")  # The pickle imports it by name, and must find the agent's copy.
+    unpickler = pickle.Unpickler(stream)
+    try:
+        function, args, kwargs = unpickler.load()
+        callers_main = unpickler.load()
+    except Exception as error:
+        raise _Problem("unloadable_call", describe_error(error)) from error
+    return _Call(function, args, kwargs, callers_main, header["origins"])
 
 
 def _read_call() -> bytes:
@@ -145,54 +198,10 @@ def _read_call() -> bytes:
     values = json.loads(_read_config("hyperparameters.json"))
     pieces = [values[name] for name in sorted(values) if name.startswith(CALL_PIECE)]
     try:
+        # Each piece is a JSON string. Joined, they are the envelope, compressed and then in base64.
         return zlib.decompress(base64.b64decode("".join(map(json.loads, pieces))))
     except (ValueError, zlib.error):
         raise _Problem("tampered") from None
-
-
-def _load_call(key: str) -> tuple[dict[str, Any], Any, dict[str, Any]]:
-    """Return the call's header and its two pickled values.
-
-    The first value is (function, args, kwargs). The second has, by name, what those use of the caller's `__main__`.
-    """
-    try:
-        header, stream = unseal(key, "call", _read_call())
-    except Tampered:
-        raise _Problem("tampered") from None
-    if header["python"] != PYTHON:
-        raise _Problem("other_python", f"Python {PYTHON} at {sys.executable}")
-    _borrow("cloudpickle")  # The pickle imports it by name, and must find the lent copy.
-    unpickler = pickle.Unpickler(stream)
-    try:
-        return header, unpickler.load(), unpickler.load()
-    except Exception as error:
-        raise _Problem("unloadable_call", describe_error(error)) from error
-
-
-def _run(key: str, *, keeps_value: bool) -> tuple[dict[str, Any], bytes]:
-    """Return the outcome's header, which is empty for a value, and its pickle.
-
-    Without `keeps_value`, None is pickled in place of the function's value.
-    """
-    header, (function, args, kwargs), callers_main = _load_call(key)
-    # For each uploaded file or folder, by its path here: its path on the caller's machine.
-    origins = {os.path.abspath(name): path for name, path in header["origins"].items()}
-    # Plain pickle, as in `torch.save` and multiprocessing, finds a script's classes and functions by name.
-    sys.modules["__main__"] = types.ModuleType("__main__")
-    vars(sys.modules["__main__"]).update(callers_main, __file__=__file__)
-    try:
-        value = function(*args, **kwargs)
-    except SystemExit as error:
-        raise _Problem("exit", repr(error.code)) from error
-    except BaseException as error:
-        if error.__traceback__:
-            error.__traceback__ = error.__traceback__.tb_next  # Without this frame.
-        pickled = _pickle_exception(error, origins)
-        return {"raised": describe_error(error), "traceback": _report(error)}, pickled
-    try:
-        return {}, _borrow("cloudpickle").dumps(value if keeps_value else None)
-    except Exception as error:
-        raise _Problem("unpicklable_result", f"{type(value).__name__}: {describe_error(error)}") from error
 
 
 def _borrow(name: str) -> Any:
@@ -213,67 +222,69 @@ def _borrow(name: str) -> Any:
         sys.path.remove(lent)
 
 
-def _format(error: BaseException) -> str:
-    import traceback
-
-    return "".join(traceback.format_exception(type(error), error, error.__traceback__))
-
-
-def _report(error: BaseException) -> str:
+def _log_traceback(error: BaseException) -> str:
     """Put the traceback in the log, for `trainshed why`, and return it."""
     import contextlib
 
     text = _format(error)
-    with contextlib.suppress(OSError, ValueError, AttributeError):  # The function may have closed them.
+    with contextlib.suppress(OSError, ValueError, AttributeError):  # The function may have closed stdout.
         sys.stdout.flush()
     with contextlib.suppress(OSError), open(2, "wb", closefd=False) as log:
         log.write((FAILURE_MARK + text).encode(errors="backslashreplace"))
     return text
 
 
+def _format(error: BaseException) -> str:
+    import traceback
+
+    return "".join(traceback.format_exception(type(error), error, error.__traceback__))
+
+
+def _write_outcome(path: str, key: str, outcome: _Outcome) -> None:
+    """Write the outcome's envelope, so that it is there whole or not at all."""
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(path + ".part", "wb") as file:
+        file.write(seal(key, "outcome", outcome.failure, outcome.pickled))
+    os.replace(path + ".part", path)
+
+
+def _name_lingering_threads() -> None:
+    """Name in the log each thread that Python will wait for at exit, which would look like a hang."""
+    threading = sys.modules.get("threading")
+    # The threads of a ThreadPoolExecutor are told to end at exit. Only this private table lists them.
+    pool_threads = getattr(sys.modules.get("concurrent.futures.thread"), "_threads_queues", ())
+    if threading is None:
+        return
+    for thread in threading.enumerate():
+        ends_at_exit = thread.daemon or thread.name == "MainThread" or thread in pool_threads
+        if not ends_at_exit:
+            remark = f"[trainshed] The function has ended, and the job waits for its thread {thread.name}.\n"
+            os.write(2, remark.encode(errors="backslashreplace"))
+
+
+# The rest of the functions carry an exception to the caller. Plain pickle would drop its traceback and its chain,
+# which is the exceptions that led to it. To "reduce" a value is to tell pickle which call makes it again.
+
+
 def _pickle_exception(error: BaseException, origins: dict[str, str]) -> bytes:
-    """Pickle the exception with its chain and tracebacks.
+    """Pickle the exception with its chain and tracebacks, or raise _Problem.
 
-    `origins` has the caller's path for each uploaded file or folder, so that its traceback has source.
-
-    If the first try fails, the exception that led to this one is replaced by its text, for a second try.
-    Raises _Problem if that fails too, or if there is no such exception.
+    If the first try fails, the fault may lie in the chain. So the chain is replaced by its text, for a second try.
     """
-    cloudpickle = _borrow("cloudpickle")
-    tblib = _borrow("tblib")
-
-    class Pickler(cloudpickle.Pickler):  # type: ignore[name-defined,misc]
-        def reducer_override(self, value: Any) -> Any:
-            if isinstance(value, BaseException):
-                return _reduce_exception(value)
-            if not isinstance(value, types.TracebackType):
-                return super().reducer_override(value)
-            # As a list: a nested chain of a RecursionError's depth could not be pickled.
-            steps = []
-            step = tblib.Traceback(value)
-            while step:
-                code = step.tb_frame.f_code
-                for uploaded, origin in origins.items():
-                    if f"{code.co_filename}/".startswith(f"{uploaded}/"):
-                        code.co_filename = origin + code.co_filename[len(uploaded) :]
-                        break
-                steps.append(step)
-                step = vars(step).pop("tb_next", None)  # Unlinks this step, and moves to the next.
-            return _rebuild_traceback, (steps,)
+    pickler_class = _exception_pickler_class(origins)
 
     def dumps() -> bytes:
         output = io.BytesIO()
-        Pickler(output).dump(error)
+        pickler_class(output).dump(error)
         return output.getvalue()
 
     earlier = error.__cause__ or error.__context__
     try:
-        try:
-            return dumps()
-        except Exception:
-            if earlier is None:
-                raise
-        # The fault may lie further down the chain, which can travel as text.
+        return dumps()
+    except Exception as failure:
+        if earlier is None:
+            raise _Problem("unpicklable_exception", describe_error(failure)) from error
+    try:
         stand_in = RuntimeError(f"This exception could not be pickled:\n{_format(earlier).rstrip()}")
         error.__context__ = stand_in
         if error.__cause__:
@@ -283,14 +294,31 @@ def _pickle_exception(error: BaseException, origins: dict[str, str]) -> bytes:
         raise _Problem("unpicklable_exception", describe_error(failure)) from error
 
 
+def _exception_pickler_class(origins: dict[str, str]) -> Any:
+    """Return a subclass of cloudpickle's Pickler that keeps exceptions and tracebacks whole."""
+    cloudpickle = _borrow("cloudpickle")
+    tblib = _borrow("tblib")  # It copies a traceback into objects that can be pickled.
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[name-defined,misc]
+        def reducer_override(self, value: Any) -> Any:
+            if isinstance(value, BaseException):
+                return _reduce_exception(value)
+            if isinstance(value, types.TracebackType):
+                return _reduce_traceback(tblib.Traceback(value), origins)
+            return super().reducer_override(value)
+
+    return Pickler
+
+
 def _reduce_exception(error: BaseException) -> tuple[Any, ...]:
-    """Return how to pickle the exception. Pickle's own way drops the chain, and calls `__init__` wrongly."""
+    """Return how to pickle the exception, with its chain, traceback and notes."""
     kind = type(error)
     reduced: Any = error.__reduce__()
-    make, arguments, *rest = reduced
-    own_state = rest[0] if rest else None
+    make, arguments, *optional = reduced
+    own_state = optional[0] if optional else None  # Usually the exception's `__dict__`.
     names = ["__cause__", "__context__", "__suppress_context__", "__traceback__", "__notes__"]
-    # An `__init__` written in Python may take other arguments than those that the built-in `__reduce__` gives.
+    # The built-in `__reduce__` has the class called with `error.args`, which an `__init__` written in Python may
+    # not take. Such an `__init__` is skipped, so the slots that it would set must be carried too.
     has_python_init = isinstance(kind.__init__, types.FunctionType)
     has_python_reduce = isinstance(kind.__reduce__, types.FunctionType)
     if has_python_init and not has_python_reduce:
@@ -300,6 +328,29 @@ def _reduce_exception(error: BaseException) -> tuple[Any, ...]:
     attributes = {name: getattr(error, name) for name in names if hasattr(error, name)}
     # Pickle's order: a maker, its arguments, the state, list items, dict items, and what sets the state.
     return make, arguments, (own_state, attributes), None, None, _restore_exception
+
+
+def _reduce_traceback(first_step: Any, origins: dict[str, str]) -> tuple[Any, ...]:
+    """Return how to pickle tblib's copy of a traceback, in which each step has one frame and links to the next.
+
+    The steps go as a flat list, since pickle recurses along links, and a RecursionError's are too many for that.
+    """
+    steps = []
+    step = first_step
+    while step:
+        code = step.tb_frame.f_code
+        code.co_filename = _callers_path(code.co_filename, origins)
+        steps.append(step)
+        step = vars(step).pop("tb_next", None)  # Unlinks this step, and moves to the next.
+    return _rebuild_traceback, (steps,)
+
+
+def _callers_path(path: str, origins: dict[str, str]) -> str:
+    """Return where an uploaded file is on the caller's machine, so that a traceback shows its source there."""
+    for uploaded, origin in origins.items():
+        if f"{path}/".startswith(f"{uploaded}/"):
+            return origin + path[len(uploaded) :]
+    return path
 
 
 # The next three run in the caller, as it loads the pickle. This module is `__main__` in a job, so cloudpickle
@@ -316,6 +367,7 @@ def _exception_without_init(kind: Any, arguments: tuple[Any, ...]) -> Any:
 
 
 def _restore_exception(error: BaseException, state: tuple[Any, dict[str, Any]]) -> None:
+    """Give the exception the state that `_reduce_exception` took from it."""
     own_state, attributes = state
     if own_state:
         error.__setstate__(own_state)
@@ -324,6 +376,7 @@ def _restore_exception(error: BaseException, state: tuple[Any, dict[str, Any]]) 
 
 
 def _rebuild_traceback(steps: list[Any]) -> Any:
+    """Return a real traceback from the steps of `_reduce_traceback`, linking them from the last to the first."""
     chain = None
     for step in reversed(steps):
         step.tb_next = None
@@ -337,5 +390,5 @@ if __name__ == "__main__":
     sys.exit(main())
 elif __name__ == "__mp_main__":  # In a process that multiprocessing has spawned for the function.
     # That process takes this module for the script, and looks up the caller's classes and functions in it.
-    _callers_main = _load_call(_read_config(KEY_FILE))[-1]
+    _callers_main = _load_call(_read_config(KEY_FILE)).callers_main
     globals().update(_callers_main)

@@ -11,8 +11,9 @@ A series' name says where it comes from:
     trainshed:logged-step:loss    the step of each of those values
     trainshed:gpu_percent         any other name with this prefix is something that trainshed records unasked
 
-Every value is kept, since charts and exports must show that a metric diverged. AWS's APIs know only the values that
-CloudWatch can hold, so `final`, `series` and `summaries` leave the others out.
+A value "fits" if CloudWatch can hold it, which rules out NaN, the infinities and huge numbers. Every value is
+kept, since charts and exports must show that a metric diverged. AWS's APIs know only those that fit, so `final`,
+`series` and `summaries` leave the others out. The column `ends_finite` says whether a series' last value fits.
 """
 
 import math
@@ -116,9 +117,9 @@ class Metrics:
 
     def statistics(self, job_id: str) -> dict[str, Statistics]:
         """Return the statistics of each series that was defined or logged, by its name."""
-        # The other series have a `count` of 0, as do those with no value that CloudWatch can hold.
+        # `count` stays 0 for the other series, and for those with no value that fits.
         rows = self._database.execute(
-            "SELECT * FROM metric_series WHERE job_id = ? AND count ORDER BY id", (job_id,)
+            "SELECT * FROM metric_series WHERE job_id = ? AND count > 0 ORDER BY id", (job_id,)
         )
         return {
             row["name"]: Statistics(
@@ -134,7 +135,7 @@ class Metrics:
         }
 
     def final(self, job_id: str) -> list[MetricPoint]:
-        """Return the last value of each metric that the job defined, unless the metric diverged."""
+        """Return the last value of each metric that the job defined, unless that value does not fit."""
         query = (
             "SELECT name, last_at, last_value FROM metric_series"
             f" WHERE job_id = ? AND ends_finite AND {_DEFINED} ORDER BY id"
@@ -148,7 +149,8 @@ class Metrics:
         )
         points = []
         for name, at, value, ends_finite in self._database.execute(query, (job_id,)):
-            # NaN is stored as 0. So a value that fits, although the row says that it does not, was NaN.
+            # SQLite has no NaN, so `_set_last_value` stores it as 0 with `ends_finite` off. Any other value with
+            # `ends_finite` off is stored as it is, and does not fit.
             is_nan = not ends_finite and fits_cloudwatch(value)
             points.append(MetricPoint(name, at, math.nan if is_nan else value))
         return points
@@ -182,7 +184,8 @@ class Metrics:
         while True:
             page: list[MetricBatch] = []
             point_count = 0
-            parameters = (job_id, name, last_at, math.inf, last_at, last_rowid, _PAGE_BATCHES)
+            in_range = (job_id, name, last_at, math.inf)
+            parameters = (*in_range, last_at, last_rowid, _PAGE_BATCHES)
             with closing(self._database.execute(query, parameters)) as rows:
                 for at, rowid, host, samples in rows:
                     last_at = at
@@ -200,30 +203,24 @@ class Metrics:
 
         `last` is the series' latest point, with which the values end. The cost does not grow with the series.
         """
-        query = f"SELECT at, samples {_IN_RANGE} AND host = ? ORDER BY at, rowid LIMIT ?"
-
-        def batches(start_at: float, limit: int) -> list[tuple[float, bytes]]:
-            return self._database.execute(
-                query, (job_id, last.name, start_at, math.inf, host, limit)
-            ).fetchall()
-
-        rows = batches(start_at=0, limit=_OUTLINE_BATCHES)
+        rows = self._host_batches(job_id, last.name, host, start_at=0, limit=_OUTLINE_BATCHES)
         if len(rows) == _OUTLINE_BATCHES:
-            first_at = rows[0][0]
             # The series is long, so take one batch from each of `count` evenly spaced moments.
-            moments = [first_at + (last.at - first_at) * n / count for n in range(count)]
-            rows = [row for moment in moments for row in batches(moment, limit=1)]
+            first_at, _ = rows[0]
+            rows = []
+            for n in range(count):
+                moment = first_at + (last.at - first_at) * n / count
+                rows += self._host_batches(job_id, last.name, host, start_at=moment, limit=1)
         packed = b"".join(samples for _, samples in rows)
-        total = len(packed) // _VALUE_BYTES
-        step = max(math.ceil(total / count), 1)
-        places = range(0, total - 1, step)  # `last` takes the place of the final value.
-        values = [struct.unpack_from("<d", packed, _VALUE_BYTES * place)[0] for place in places]
-        return [*values, last.value]
+        return [*_spaced_values(packed, count), last.value]
 
     def summaries(
         self, job_id: str, name: str, start_at: float, end_at: float, period_s: int
     ) -> list[Summary]:
-        """Return a summary of each period that has a value. Periods are counted from `start_at`."""
+        """Return a summary of each period that has a value. Periods are counted from `start_at`.
+
+        This answers CloudWatch's API, so only a defined series has any.
+        """
         if name.startswith(OURS):
             return []
         rows = self._database.execute(
@@ -237,23 +234,21 @@ class Metrics:
         self, *, job_id: str | None, name: str | None, active_since: float, after_id: int, limit: int
     ) -> list[Series]:
         """Return the defined series that have had a value since `active_since`, by their ids."""
-        equal = {column: value for column, value in (("job_id", job_id), ("name", name)) if value is not None}
-        conditions = ["id > ?", "last_at >= ?", _DEFINED, *(f"{column} = ?" for column in equal)]
+        filters = {"job_id": job_id, "name": name}
+        wanted = {column: value for column, value in filters.items() if value is not None}
+        conditions = ["id > ?", "last_at >= ?", _DEFINED, *(f"{column} = ?" for column in wanted)]
         rows = self._database.execute(
             f"SELECT id, job_id, name FROM metric_series WHERE {' AND '.join(conditions)} ORDER BY id LIMIT ?",
-            (after_id, active_since, *equal.values(), limit),
+            (after_id, active_since, *wanted.values(), limit),
         )
         return [Series(*row) for row in rows]
 
     def delete(self, job_id: str) -> None:
+        """Delete a job's series. The database deletes their batches with them."""
         self._database.execute("DELETE FROM metric_series WHERE job_id = ?", (job_id,))
 
     def _set_last_value(self, job_id: str, name: str, at: float, value: float) -> None:
-        """Create the series, or update its last value unless it has a later one.
-
-        `ends_finite` says whether CloudWatch can hold the value. SQLite has no NaN, so that is stored as 0 with
-        `ends_finite` off, which `latest` undoes.
-        """
+        """Create the series, or update its last value unless it has a later one. NaN is stored as 0."""
         self._database.execute(
             "INSERT INTO metric_series (job_id, name, last_at, last_value, ends_finite)"
             " VALUES (?, ?, ?, ?, ?) ON CONFLICT (job_id, name) DO UPDATE"
@@ -268,10 +263,11 @@ class Metrics:
         summary = (len(fitting), math.fsum(fitting), min(fitting, default=0), max(fitting, default=0))
         samples = struct.pack(f"<{len(values)}d", *values)
         self._database.execute(
-            "INSERT INTO metric_batches SELECT id, ?, ?, ?, ?, ?, ?, ? FROM metric_series"
-            " WHERE job_id = ? AND name = ?",
+            "INSERT INTO metric_batches (series_id, at, host, count, total, minimum, maximum, samples)"
+            " SELECT id, ?, ?, ?, ?, ?, ?, ? FROM metric_series WHERE job_id = ? AND name = ?",
             (at, host, *summary, samples, job_id, name),
         )
+        # Statistics are kept for experiments, which show them only for the defined and the logged series.
         is_defined = not name.startswith(OURS)
         if fitting and (is_defined or name.startswith(LOGGED)):
             self._merge_statistics(job_id, name, fitting)
@@ -287,6 +283,13 @@ class Metrics:
         }
         self._database.execute(_MERGE_STATISTICS, {"job_id": job_id, "name": name, **batch})
 
+    def _host_batches(
+        self, job_id: str, name: str, host: str, *, start_at: float, limit: int
+    ) -> list[tuple[float, bytes]]:
+        """Return the time and the packed values of a host's first `limit` batches from `start_at` on."""
+        query = f"SELECT at, samples {_IN_RANGE} AND host = ? ORDER BY at, rowid LIMIT ?"
+        return self._database.execute(query, (job_id, name, start_at, math.inf, host, limit)).fetchall()
+
 
 def fits_cloudwatch(value: float) -> bool:
     """Return whether CloudWatch can hold the value. It cannot hold NaN or the infinities."""
@@ -295,3 +298,10 @@ def fits_cloudwatch(value: float) -> bool:
 
 def _unpack(samples: bytes) -> tuple[float, ...]:
     return struct.unpack(f"<{len(samples) // _VALUE_BYTES}d", samples)
+
+
+def _spaced_values(packed: bytes, count: int) -> list[float]:
+    """Return up to `count` evenly spaced values, and unpack no others. The final value is never among them."""
+    total = len(packed) // _VALUE_BYTES
+    step = max(math.ceil(total / count), 1)
+    return [struct.unpack_from("<d", packed, _VALUE_BYTES * index)[0] for index in range(0, total - 1, step)]

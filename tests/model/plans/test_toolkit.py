@@ -8,7 +8,8 @@ import pytest
 
 from trainshed.model.errors import TrainshedError
 from trainshed.model.plans.plan import ToolkitConfig
-from trainshed.model.plans.toolkit import script_launch, script_settings, toolkit_variables, user_arguments
+from trainshed.model.plans.script_launch import script_launch
+from trainshed.model.plans.toolkit import script_settings, toolkit_variables, user_arguments
 
 TOOLKIT_PYTHON = Path(__file__).parents[3] / ".envs/toolkit/bin/python"
 PYTORCH = "pytorch-training:2.3-cpu-py311"

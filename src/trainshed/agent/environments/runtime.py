@@ -23,12 +23,8 @@ from trainshed.agent.environments.entries import digest, hold, obtain
 from trainshed.agent.environments.interpreter import Interpreter, outermost
 from trainshed.agent.environments.pip_settings import PipSettings, pip_variables, read_pip_settings
 from trainshed.agent.environments.reachability import without_unreachable_indexes
-from trainshed.agent.environments.requirements.installer import (
-    Installation,
-    LayerTarget,
-    date_by_content,
-    install,
-)
+from trainshed.agent.environments.requirements.installer import Installation, LayerTarget, install
+from trainshed.agent.environments.requirements.module_dates import date_by_content
 from trainshed.agent.environments.requirements.parser import RequirementsFile
 from trainshed.agent.isolation.api import Bind, Mount, Overlay, SetupRunner
 from trainshed.model.account import OWNER_KEY_ID

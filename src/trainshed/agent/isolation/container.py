@@ -1,16 +1,14 @@
 """Runs a job's command in a container, through the commands of the engine, which is Docker or podman.
 
-1. The constructor starts the guard: a small shell script that waits until its standard input ends.
+1. The constructor starts the guard, a process that outlives the agent to clean up (see container_guard.py).
 2. `create` makes the container, and `attach` starts it with its output going to the job's log.
-3. When the agent closes the guard's input, or dies, the guard removes the container. It then makes us the
-   owner of the files that the container's users have left.
+3. When `clear` closes the guard's input, or the agent dies, the guard removes the container.
 
 `Container` is an `Isolation`, and api.py says what the methods without a docstring do.
 """
 
 import os
 import re
-import shlex
 import signal
 import subprocess
 import threading
@@ -22,12 +20,13 @@ from pathlib import Path
 import psutil
 
 from trainshed.agent.isolation.api import Command, ExitStatus, ResourceTotals
+from trainshed.agent.isolation.container_guard import start_guard
 from trainshed.agent.isolation.engine import Engine, error_tail
 from trainshed.model.jobs.ending import EndingKind
 from trainshed.model.jobs.errors import AttemptFailed
 
 # A job's variables reach the engine in its environment, which keeps them off the command line. The engine's own
-# process would obey these ones, so they go in a file instead.
+# process would obey the variables that match here, so those go in a file instead.
 _ENGINE_READS = re.compile(
     r"PATH|HOME|USER|TMPDIR"
     r"|GO(DEBUG|GC|MAXPROCS|MEMLIMIT|TRACEBACK)"  # Go's runtime, since the engines are written in Go.
@@ -35,7 +34,8 @@ _ENGINE_READS = re.compile(
     # Families, such as `LD_PRELOAD` and `DOCKER_HOST`.
     r"|(LD|XDG|DOCKER|PODMAN|_?CONTAINERS?|DBUS|SSL_CERT)_.*"
 )
-_PATHS_IN_A_COMMAND = 500
+_PATHS_IN_A_COMMAND = 500  # The system limits the length of a command line.
+_SIGNAL_BASE = 128  # As in a shell, the exit code after a signal is this plus the signal's number.
 
 
 class Container:
@@ -54,9 +54,7 @@ class Container:
     ) -> None:
         """Start the guard. The container itself is made later, by `create`, with the engine's `flags`.
 
-        `written` are the folders in which the container may leave files of other users. `scratch` is a
-        folder for a file of variables. `doorbell` is the descriptor of the host's FIFO to the service, which
-        takes the host for alive while any process has it open. The guard holds it until the container is gone.
+        `written` and `doorbell` are for `start_guard`. `scratch` is a folder for a file of variables.
         """
         self.engine = engine
         self._name = name
@@ -69,19 +67,13 @@ class Container:
         self._argv: Sequence[str] = ()
         self._published_port: int | None = None
         self._first: psutil.Process | None = None  # The container's first process, once it is found.
-        self._guard = subprocess.Popen(
-            ["/bin/sh", "-c", self._clean_up_script(written)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            pass_fds=[doorbell],
-            start_new_session=True,
-        )
+        self._guard = start_guard(engine, name, image, written=written, doorbell=doorbell)
 
     def fileno(self) -> int:
         return self._ended
 
     def start(self, command: Command, output: int, *, may_be_warm: bool = False) -> str:
-        """Create the container and start it. A container never starts warm, and no reason is given for that."""
+        """Create the container and start it. It never starts warm, and the returned reason for that is empty."""
         self.create(command)
         self.attach(output)
         return ""
@@ -91,8 +83,8 @@ class Container:
         in_environment = {
             name: value for name, value in command.variables.items() if not _ENGINE_READS.fullmatch(name)
         }
-        flags = [f"--env={name}" for name in in_environment]
         in_file = {name: value for name, value in command.variables.items() if name not in in_environment}
+        flags = [f"--env={name}" for name in in_environment]  # With no value, the engine takes its own.
         if in_file:
             flags.append(f"--env-file={self._write_variables(in_file)}")
         if command.cwd:
@@ -119,7 +111,10 @@ class Container:
         self._argv = command.argv
 
     def initialize(self) -> int:
-        """Have podman make the container's namespaces before its command starts. Return a pid in them."""
+        """Have podman set the container up without running its command, and return the pid of a process in it.
+
+        A model server's agent calls this between `create` and `attach`, to get into the container's network first.
+        """
         if self.engine.run("init", self._name).returncode:
             raise self._why_not_started()
         return int(self._inspect("{{.State.Pid}}"))
@@ -152,7 +147,7 @@ class Container:
         os.read(self._ended, 1)
         state = self._inspect("{{.State.ExitCode}} {{.State.Status}} {{.State.StartedAt}}")
         if not state:
-            return ExitStatus(128 + signal.SIGKILL, signal.SIGKILL)  # Someone removed it.
+            return ExitStatus(_SIGNAL_BASE + signal.SIGKILL, signal.SIGKILL)  # Someone removed it.
         code, status, started_at = state.split(" ", 2)
         if started_at.startswith("0001"):  # The engine's time for "never".
             raise self._why_not_started()
@@ -162,23 +157,18 @@ class Container:
                 "Was the engine restarted? A RetryStrategy repeats such an attempt.",
                 EndingKind.AGENT_ERROR,
             )
-        by_signal = int(code) - 128  # As a shell reports it.
+        by_signal = int(code) - _SIGNAL_BASE
         return ExitStatus(int(code), by_signal if 0 < by_signal <= signal.NSIG else None)
 
     def command_process(self) -> psutil.Process | None:
         """Return the container's first process, or None if it cannot be seen from this machine."""
         while self._first is None and self._attached and self._attached.poll() is None:
             pid, _, container_id = self._inspect("{{.State.Pid}} {{.Id}}").partition(" ")
-            if pid == "0":
-                time.sleep(0.1)  # It is still starting.
-                continue
-            with suppress(ValueError, psutil.Error):
-                first = psutil.Process(int(pid))
-                # Where the engine runs in a virtual machine, its pids are not ours. The true
-                # process has a parent of the engine's, whose command line names the container.
-                if container_id in psutil.Process(first.ppid()).cmdline():
-                    self._first = first
-            break
+            is_starting = pid == "0"
+            if not is_starting:
+                self._first = _find_process(pid, container_id)
+                break
+            time.sleep(0.1)
         return self._first
 
     def processes(self) -> list[psutil.Process]:
@@ -191,7 +181,7 @@ class Container:
         self.engine.run("kill", f"--signal={number}", self._name)
 
     def take_over(self, folder: str, names: Sequence[str]) -> None:
-        """Make these files in a folder of the container ours, while they stay open to the image's user.
+        """Make the agent's user the owner of these files in a folder of the container, and let anyone write them.
 
         The agent needs this for checkpoints, since only a file's owner can ask the kernel whether it is being written.
         """
@@ -211,7 +201,7 @@ class Container:
             self.clear()
 
     def _write_variables(self, variables: dict[str, str]) -> Path:
-        """Write the variables to a file for the engine. Any user could read them on a command line."""
+        """Write the variables to a file that only our user can read, and return its path."""
         for name, value in variables.items():
             if "\n" in value or "\r" in value:
                 raise AttemptFailed(
@@ -223,6 +213,7 @@ class Container:
         return self._variables_file
 
     def _inspect(self, template: str) -> str:
+        """Return the facts about the container that a Go template asks for, or "" if the container is gone."""
         return self.engine.run("container", "inspect", f"--format={template}", self._name).stdout.strip()
 
     def _why_not_started(self) -> AttemptFailed:
@@ -247,24 +238,15 @@ class Container:
             )
         return AttemptFailed(f"The container did not start: {words}", "`trainshed doctor` tries the engine.")
 
-    def _clean_up_script(self, written: Sequence[Path]) -> str:
-        """Return the guard's script. Once its input ends, it removes the container and takes its files back."""
-        remove = [self.engine.program, "rm", "--force", "--volumes", self._name]
-        lines = ["read _", f"{shlex.join(remove)} 2>/dev/null"]  # `read` waits for the input to end.
-        for folder in (f"{each}/" for each in written):  # With a slash, in case it is a link.
-            take_back = shlex.join(self._chown_command(folder))
-            # Taking files back is slow, so it is done only if `find` prints one that is not ours.
-            find_foreign = shlex.join(["find", folder, "!", "-uid", str(os.getuid()), "-print", "-quit"])
-            lines.append(f'[ -z "$({find_foreign} 2>/dev/null)" ] || {take_back}')
-        return "\n".join(lines)
 
-    def _chown_command(self, folder: str) -> list[str]:
-        """Return the command that makes all files in a folder of this machine ours."""
-        engine = self.engine
-        if engine.is_podman and engine.is_rootless:
-            # `podman unshare` runs a command as the root of the containers' users.
-            return [engine.program, "unshare", "chown", "-hR", engine.our_owner, folder]
-        # Otherwise a short-lived container of the same image runs chown as root, with the folder mounted at /own.
-        run = [engine.program, "run", "--rm", "--user=0", "--network=none", "--security-opt=label=disable"]
-        run += ["--entrypoint=chown", f"--volume={folder}:/own"]
-        return [*run, "--", self._image, "-hR", engine.our_owner, "/own"]
+def _find_process(pid: str, container_id: str) -> psutil.Process | None:
+    """Return the process with the pid that the engine gave, or None if that is not the container's.
+
+    An engine that runs in a virtual machine gives that machine's pids. The true process is known by its parent,
+    whose command line names the container.
+    """
+    with suppress(ValueError, psutil.Error):
+        process = psutil.Process(int(pid))
+        if container_id in psutil.Process(process.ppid()).cmdline():
+            return process
+    return None

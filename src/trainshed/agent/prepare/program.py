@@ -29,6 +29,7 @@ from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.jobs.shell import SHELL_FIFO, SHELL_READY
 from trainshed.model.plans import serving, toolkit
 from trainshed.model.plans.plan import ML_ROOT, Entrypoint, HostPlan, ToolkitScript
+from trainshed.model.plans.script_launch import ScriptLaunch, script_launch
 from trainshed.model.record import Record
 from trainshed.system.workspace import Workspace
 
@@ -277,7 +278,7 @@ def waiting_for_shell(program: Program) -> Program:
 
 def script_command(
     plan: HostPlan, script: ToolkitScript, *, has_setup_py: bool
-) -> tuple[tuple[str, ...], toolkit.ScriptLaunch | None]:
+) -> tuple[tuple[str, ...], ScriptLaunch | None]:
     """Return a script's command and how the toolkit starts it. A function has only arguments, and None."""
     assert plan.toolkit is not None
     hyperparameters = toolkit.for_script(
@@ -288,7 +289,7 @@ def script_command(
     arguments = toolkit.user_arguments(hyperparameters)
     if script.entry_point is None:
         return tuple(arguments), None
-    launch = toolkit.script_launch(
+    launch = script_launch(
         script.entry_point, arguments, has_setup_py=has_setup_py, split_arguments=script.split_arguments
     )
     return launch.argv, launch
@@ -315,7 +316,7 @@ def shown_command(argv: tuple[str, ...]) -> str:
     return shlex.join(without_separator(argv))
 
 
-def _prepare_entry_point(code: Path, name: str, launch: toolkit.ScriptLaunch) -> str:
+def _prepare_entry_point(code: Path, name: str, launch: ScriptLaunch) -> str:
     """Make the entry point executable if it must be, and return what is likely to make it fail, if anything.
 
     Raises AttemptFailed if the file is missing, unless the code is installed as a package.

@@ -5,8 +5,9 @@ the script's arguments, and sets the SM_* variables. Outside a container, the ag
 
 - `config_files` gives the files in /opt/ml/input/config.
 - `training_environment` gives the "facts": the job's hosts, folders and hyperparameters, as in SM_TRAINING_ENV.
-- `toolkit_variables` turns those facts into the script's environment variables.
-- `user_arguments` and `script_launch` give the script's command line.
+- `training_variables` turns those facts into the SM_* variables.
+- `toolkit_variables` gives all the script's variables: those, and a few more that the toolkit and the image set.
+- `user_arguments` gives the script's arguments, and script_launch.py makes its command line from them.
 
 A request's hyperparameters are texts, often JSON, and `decode_hyperparameter` gives their values.
 """
@@ -14,8 +15,7 @@ A request's hyperparameters are texts, often JSON, and `decode_hyperparameter` g
 import json
 import logging
 import re
-import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from trainshed.model.errors import TrainshedError
@@ -23,7 +23,6 @@ from trainshed.model.images.names import parse_image
 from trainshed.model.jobs.spec import DEFAULT_GROUP
 from trainshed.model.plans.hyperparameters import decode_hyperparameter
 from trainshed.model.plans.plan import ToolkitConfig
-from trainshed.model.record import Record
 
 CONFIG_FOLDER = "/opt/ml/input/config"
 REMOTE_BOOTSTRAP_CHANNEL = "sagemaker_remote_function_bootstrap"  # Marks a job of the SDKs' @remote.
@@ -85,15 +84,6 @@ _OWN_VARIABLES = (
 )
 
 
-class ScriptLaunch(Record, frozen=True, kw_only=True):
-    """How the toolkit starts a script."""
-
-    argv: tuple[str, ...]  # Begins with "python" or "/bin/sh".
-    installs_requirements: bool  # If the code has a requirements.txt.
-    installs_package: bool  # The code has a setup.py, and is installed before it runs.
-    needs_execute_bit: bool  # The script is run as a program, and not by Python.
-
-
 def config_files(config: ToolkitConfig) -> dict[str, str]:
     """Return the content of the toolkit's configuration files, by their paths."""
     return {
@@ -106,7 +96,10 @@ def config_files(config: ToolkitConfig) -> dict[str, str]:
 def script_settings(
     hyperparameters: Mapping[str, str], environment: Mapping[str, str]
 ) -> tuple[str, str | None] | None:
-    """Return the entry point and where its code is, or None when the request is not in script mode."""
+    """Return the entry point and where its code is, such as ("train.py", "s3://bucket/sourcedir.tar.gz").
+
+    Return None if the request names no script. The second item is None if it names a script but no code.
+    """
     entry_point = environment.get("SAGEMAKER_PROGRAM") or text_setting(hyperparameters, "sagemaker_program")
     if entry_point is None:
         return None
@@ -116,7 +109,7 @@ def script_settings(
 
 def text_setting(hyperparameters: Mapping[str, str], name: str) -> str | None:
     """Return a hyperparameter as the text that the toolkit takes it for, or None if it is missing or null."""
-    value = decode_hyperparameter(hyperparameters.get(name, "null"))
+    value = decode_hyperparameter(hyperparameters.get(name, "null"))  # JSON's null decodes to None.
     return None if value is None else str(value)
 
 
@@ -142,17 +135,6 @@ def user_arguments(hyperparameters: Mapping[str, str]) -> list[str]:
     return _arguments(
         {name: decode_hyperparameter(text) for name, text in hyperparameters.items() if _is_for_script(name)}
     )
-
-
-def _arguments(values: Mapping[str, Any]) -> list[str]:
-    """Return the values as arguments. `{"epochs": 3, "x": {"a": 1, "b": 2}}` gives `--epochs 3 -x a=1,b=2`."""
-    words = []
-    for name, value in sorted(values.items()):
-        if isinstance(value, dict):
-            value = ",".join(f"{key}={value[key]}" for key in sorted(value))
-        dashes = "-" * min(len(name), 2)  # As in -x and --epochs.
-        words += [dashes + name, "" if value is None else str(value)]
-    return words
 
 
 def training_environment(
@@ -256,40 +238,20 @@ def toolkit_variables(
     return variables
 
 
-def script_launch(
-    entry_point: str, arguments: Sequence[str], *, has_setup_py: bool, split_arguments: bool
-) -> ScriptLaunch:
-    """Return how a script starts: as a module of an installed package, as a Python file, or as a program.
-
-    With `split_arguments`, a shell gets the arguments unquoted and splits them at spaces, as in older toolkits.
-    Raises TrainshedError for an entry point that the toolkit refuses.
-    """
-    _check_entry_point(entry_point)
-    is_package = has_setup_py and not entry_point.endswith(".sh")
-    is_python = is_package or entry_point.endswith(".py")
-    if is_package:
-        program = ["python", "-m", entry_point.removesuffix(".py")]
-    elif is_python:
-        program = ["python", "--", entry_point]
-    else:
-        program = [f"./{entry_point}"]
-    if split_arguments:
-        argv = ["/bin/sh", "-c", " ".join([*program, *arguments])]
-    elif is_python:
-        argv = [*program, *arguments]
-    else:
-        argv = ["/bin/sh", "-c", f"{program[0]} {shlex.join(arguments)}"]
-    return ScriptLaunch(
-        argv=tuple(argv),
-        installs_requirements=is_python,
-        installs_package=is_package,
-        needs_execute_bit=not is_python,
-    )
-
-
 def _is_for_script(name: str) -> bool:
     """Return whether a hyperparameter is the user's own, and not a setting of the toolkit or the framework."""
     return not name.startswith(_PREFIX) and name not in _RESERVED
+
+
+def _arguments(values: Mapping[str, Any]) -> list[str]:
+    """Return the values as arguments. `{"epochs": 3, "x": {"a": 1, "b": 2}}` gives `--epochs 3 -x a=1,b=2`."""
+    words = []
+    for name, value in sorted(values.items()):
+        if isinstance(value, dict):
+            value = ",".join(f"{key}={value[key]}" for key in sorted(value))
+        dashes = "-" * min(len(name), 2)  # One dash for a name of one letter, and two for a longer one.
+        words += [dashes + name, "" if value is None else str(value)]
+    return words
 
 
 def _encode(value: Any) -> str:
@@ -303,16 +265,7 @@ def _cluster_facts(resources: dict[str, Any], framework_parameters: dict[str, An
     """Return the facts about hosts and instance groups. `resources` is the content of resourceconfig.json."""
     own_group = resources.get("current_group_name", DEFAULT_GROUP)
     groups = {group["instance_group_name"]: group for group in resources.get("instance_groups", [])}
-    distributed = any(framework_parameters.get(f"{_PREFIX}{name}_enabled") for name in _DISTRIBUTIONS)
-    # These are the instance groups that take part in distributed training. The first of their hosts is the master.
-    chosen = framework_parameters.get(
-        "sagemaker_distribution_instance_groups", [own_group] if distributed else []
-    )
-    if not isinstance(chosen, list | dict | str):  # The JSON types on which `in` works, below.
-        raise TrainshedError(
-            f"The hyperparameter sagemaker_distribution_instance_groups is {chosen!r}.",
-            "Give a JSON list of instance group names.",
-        )
+    chosen = _distribution_groups(framework_parameters, own_group)
     chosen_hosts = [host for name, group in groups.items() if name in chosen for host in group["hosts"]]
     master = (chosen_hosts or resources["hosts"])[0]
     return {
@@ -334,27 +287,25 @@ def _cluster_facts(resources: dict[str, Any], framework_parameters: dict[str, An
     }
 
 
+def _distribution_groups(framework_parameters: dict[str, Any], own_group: str) -> Any:
+    """Return the names of the instance groups that take part in distributed training."""
+    distributed = any(framework_parameters.get(f"{_PREFIX}{name}_enabled") for name in _DISTRIBUTIONS)
+    default = [own_group] if distributed else []
+    chosen = framework_parameters.get("sagemaker_distribution_instance_groups", default)
+    # A list is meant, but the value is only asked `name in chosen`, which a dict and a text can answer too.
+    if not isinstance(chosen, list | dict | str):
+        raise TrainshedError(
+            f"The hyperparameter sagemaker_distribution_instance_groups is {chosen!r}.",
+            "Give a JSON list of instance group names.",
+        )
+    return chosen
+
+
 def _check_variables(variables: dict[str, str]) -> None:
+    """Raise for a variable that a process cannot be given. The range in the regex is the halves of surrogate pairs."""
     for name, value in variables.items():
         if "=" in name or re.search("[\0\ud800-\udfff]", name + value):
             raise TrainshedError(
                 f"The variable {name!r} cannot be set: it has '=' in its name, a NUL or half a surrogate pair.",
                 "Change the hyperparameter that it comes from. This fails on SageMaker too.",
             )
-
-
-def _check_entry_point(name: str) -> None:
-    if odd := sorted(set(re.findall(r"[^A-Za-z0-9._+/-]", name))):
-        fault = f"contains {', '.join(map(repr, odd))}"
-    elif not name:
-        fault = "is empty"
-    elif name[0] in "+-/":
-        fault = f"starts with {name[0]!r}"
-    elif {"", ".", ".."} & set(name.split("/")):
-        fault = "has an empty, '.' or '..' part"
-    else:
-        return
-    raise TrainshedError(
-        f"The entry point {name!r} {fault}, which SageMaker's training toolkit refuses.",
-        "Give a path inside the source folder, made of letters, digits and . _ + - /, such as train.py.",
-    )

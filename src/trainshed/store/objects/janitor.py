@@ -23,14 +23,16 @@ _log = logging.getLogger(__name__)
 
 # A replaced file stays at least this long, for whoever was just told its path.
 GRACE_S = 2.0
-# How long a finished upload is remembered, for a client that repeats its request.
+# How long a finished multipart upload is remembered, for a client that repeats the request to complete it.
 RECEIPT_LIFE_S = 7 * 24 * 3600
 _RETRY_AFTER_S = 5.0
 _BATCH = 1000
 # Selects the next rows of garbage, with ids after :after and up to :newest.
-# Several parts may share a blob, which is listed once for each part that is deleted. `keep_file` is true if another
-# part still names the blob, or if one was deleted after :newest, since a power cut could still undo that. The file
-# is then removed with a later row.
+#
+# Several parts may share a blob, which is then listed once for each part that is deleted. `keep_file` leaves
+# the file for a later row to remove, in two cases:
+# - A part still names the blob.
+# - The blob has a row after :newest. That deletion may not be on the disk yet, so a power cut could undo it.
 _NEXT_GARBAGE = f"""
     SELECT id, blob,
         blob IN (SELECT blob FROM parts) OR blob IN (SELECT blob FROM garbage WHERE id > :newest) AS keep_file
@@ -57,7 +59,8 @@ class Janitor:
                 # Only the rows from before the pause are collected, so each file stays for at least GRACE_S.
                 newest = self._newest_garbage()
                 await asyncio.sleep(GRACE_S)
-                # A new object's hard link must be on the disk before the file that it replaces is removed.
+                # A new object's file may be a hard link that is not flushed yet. If the file that it replaces
+                # went first, a power cut could leave neither.
                 await self._blobs.sync_links()
                 await self._collect_garbage(newest)
             except (OSError, sqlite3.Error):
@@ -66,17 +69,24 @@ class Janitor:
 
     async def sweep(self, *, dry_run: bool, abandoned_upload_age_s: float) -> int:
         """Remove abandoned uploads, drafts and files that nothing names, and return their bytes."""
-        freed_bytes = 0
-        for upload_id, parts in self._uploads.idle_since(time.time() - abandoned_upload_age_s).items():
-            if not any(self._blobs.is_held(blob) for blob, _ in parts):
-                freed_bytes += sum(size for _, size in parts)
-                if not dry_run:
-                    self._uploads.abort(upload_id)
+        freed_bytes = self._abort_idle_uploads(abandoned_upload_age_s, dry_run=dry_run)
         if not dry_run:
             await self._collect_garbage(self._newest_garbage())
         freed_bytes += await self._clear_drafts(dry_run=dry_run)
         for shard in SHARDS:
             freed_bytes += await self._clear_orphans(shard, dry_run=dry_run)
+        return freed_bytes
+
+    def _abort_idle_uploads(self, idle_s: float, *, dry_run: bool) -> int:
+        """Abort the multipart uploads that nobody has touched for `idle_s`, and return the bytes of their parts."""
+        freed_bytes = 0
+        for upload_id, parts in self._uploads.idle_since(time.time() - idle_s).items():
+            is_in_use = any(self._blobs.is_held(blob) for blob, _size in parts)
+            if is_in_use:
+                continue
+            freed_bytes += sum(size for _blob, size in parts)
+            if not dry_run:
+                self._uploads.abort(upload_id)
         return freed_bytes
 
     def _newest_garbage(self) -> int:
@@ -98,10 +108,10 @@ class Janitor:
             unheld = [row for row in rows if not self._blobs.is_held(row["blob"])]
             unused = [self._blobs.path(row["blob"]) for row in unheld if not row["keep_file"]]
             await _remove(unused, dry_run=False)
+            # The rows of held blobs stay, for a later round.
+            done_ids = [(row["id"],) for row in unheld]
             with self._database.transaction():
-                self._database.executemany(
-                    "DELETE FROM garbage WHERE id = ?", [(row["id"],) for row in unheld]
-                )
+                self._database.executemany("DELETE FROM garbage WHERE id = ?", done_ids)
         self._uploads.forget_finished(before=time.time() - RECEIPT_LIFE_S)
 
     async def _clear_drafts(self, *, dry_run: bool) -> int:
@@ -119,16 +129,19 @@ class Janitor:
             return 0
         # A blob is held from before it exists until a row names it. So a file that is
         # neither held nor named at this instant will never be named.
-        # Names are hexadecimal, so all those of this shard sort before the shard's name plus "g".
-        known = {
-            row[0]
-            for table in ("objects", "parts", "garbage")
-            for row in self._database.execute(
-                f"SELECT blob FROM {table} WHERE blob > ? AND blob < ?", (shard, f"{shard}g")
-            )
-        }
-        orphans = [folder / name for name in names if name not in known and not self._blobs.is_held(name)]
+        named = self._named_blobs(shard)
+        orphans = [folder / name for name in names if name not in named and not self._blobs.is_held(name)]
         return await _remove(orphans, dry_run=dry_run)
+
+    def _named_blobs(self, shard: str) -> set[str]:
+        """Return the blobs of one shard that any row names."""
+        # A blob's name is hexadecimal and starts with its shard, so those of "3f" lie between "3f" and "3fg".
+        bounds = (shard, f"{shard}g")
+        return {
+            row["blob"]
+            for table in ("objects", "parts", "garbage")
+            for row in self._database.execute(f"SELECT blob FROM {table} WHERE blob > ? AND blob < ?", bounds)
+        }
 
 
 def _names_in(folder: Path) -> list[str]:
@@ -139,7 +152,7 @@ def _names_in(folder: Path) -> list[str]:
 
 
 async def _remove(paths: list[Path], *, dry_run: bool) -> int:
-    """Remove files off the loop, and return their bytes."""
+    """Remove files in a thread, and return their bytes. With `dry_run`, only count the bytes."""
     return await off_loop(_remove_blocking, paths, dry_run)
 
 

@@ -48,15 +48,17 @@ _MAX_KEYS_PER_DELETE = 1000
 
 
 async def put_object(request: S3Request) -> web.Response:
+    """Store the request's body as an object, with the headers and tags that are its `Details`."""
     objects = request.objects
     details = metadata.details_of(request.headers)
     require_length(request)
     payload = Payload(request)
     conditions.check_write(request)
-    conditions.check_storable(request, details)
+    conditions.check_storable(request, details)  # A linked bucket cannot keep every object.
     with objects.blobs.draft() as draft:
         received = await payload.receive(draft.write)
         await off_loop(draft.finish)
+        # By the `write_id`, an SDK's retry of a conditional write knows the object for its own.
         details = replace(details, checksum=received.checksum, write_id=conditions.write_id(request))
         etag, _ = await _store(request, request.link, draft, received.etag, details)
     await objects.durable()
@@ -83,18 +85,11 @@ async def delete_object(request: S3Request) -> web.Response:
 
 
 async def delete_objects(request: S3Request) -> web.Response:
+    """Delete each object that the request lists, and answer with those that were deleted and those that failed."""
     request.require_bucket()
     document = await read_xml(request, "Delete")
-    entries = document.findall("Object")
-    if not 1 <= len(entries) <= _MAX_KEYS_PER_DELETE or not all(entry.findtext("Key") for entry in entries):
-        raise malformed_xml(f"it must name 1 to {_MAX_KEYS_PER_DELETE} objects, each with a Key")
-    errors: Sequence[AwsError | None]
-    if link := request.link:
-        link.require_writable()
-        errors = await asyncio.gather(*(_delete_linked(request, link, entry) for entry in entries))
-    else:
-        with request.objects.database.transaction():
-            errors = [_delete_own(request, entry) for entry in entries]
+    entries = _entries_to_delete(document)
+    errors = await _delete_entries(request, entries)
     deleted = []
     failed = []
     for entry, error in zip(entries, errors, strict=True):
@@ -120,7 +115,9 @@ async def copy_source(request: S3Request) -> StoredObject:
         raise AwsError("InvalidArgument", "x-amz-copy-source must be BUCKET/KEY.")
     require_null_version(parse_qs(query).get("versionId", ["null"])[0])
     source = await request.require_object(bucket, key)
-    if not conditions.check_read(source, request.headers, prefix="x-amz-copy-source-"):
+    # Where a GET would be answered with 304 Not Modified, a copy fails.
+    is_modified = conditions.check_read(source, request.headers, prefix="x-amz-copy-source-")
+    if not is_modified:
         raise conditions.precondition_failed("x-amz-copy-source-If-None-Match or -If-Modified-Since")
     return source
 
@@ -144,7 +141,8 @@ async def _copy(request: S3Request) -> dict[str, object]:
     algorithm = None if algorithm_name is None else checksums.algorithm_named(algorithm_name)
     conditions.check_write(request)
     conditions.check_storable(request, details)
-    link = request.link
+
+    link = request.link  # Read once, so that the draft is stored in the kind of bucket that it was made for.
     with objects.blobs.draft() as draft:
         # Within our own store, the copy can be a hard link to the source's file. If either bucket is linked, the
         # bytes are copied, since a user may edit a linked folder's files.
@@ -172,7 +170,10 @@ async def _copy(request: S3Request) -> dict[str, object]:
 async def _store(
     request: S3Request, link: LinkedBucket | None, draft: BlobWriter, etag: str, details: Details
 ) -> tuple[str, float]:
-    """Make a finished draft the request's object, and return its ETag and time."""
+    """Make a finished draft the request's object, and return its ETag and time.
+
+    The object goes into `link`, which gives it an ETag of its own, or with None into our own store.
+    """
     # Another request may have changed the object while the draft was written.
     conditions.check_write(request)
     if link:
@@ -188,22 +189,30 @@ async def _store(
 def _details_of_copy(request: S3Request, source: StoredObject) -> Details:
     """Return the copy's headers and tags. They are the source's, unless the request replaces them."""
     given = metadata.details_of(request.headers)
-    headers = given.headers
-    if not _asks_to_replace(request, "x-amz-metadata-directive"):
-        # The headers for the storage class, encryption and redirects are never inherited from the source.
-        storage = metadata.storage_headers(given.headers)
-        is_onto_itself = (source.bucket, source.key) == (request.bucket, request.key)
-        changes_something = bool(storage) or "x-amz-checksum-algorithm" in request.headers
-        if is_onto_itself and not changes_something:
-            raise AwsError(
-                "InvalidRequest",
-                "This copy request is illegal because it is trying to copy an object to itself without"
-                " changing its metadata, storage class, website redirect location or encryption attributes.",
-            )
-        inherited = source.details.headers.items()
-        headers = {name: value for name, value in inherited if name not in metadata.STORAGE_HEADERS} | storage
+    if _asks_to_replace(request, "x-amz-metadata-directive"):
+        headers = given.headers
+    else:
+        headers = _inherited_headers(request, source, given)
     tags = given.tags if _asks_to_replace(request, "x-amz-tagging-directive") else source.details.tags
     return replace(source.details, headers=headers, tags=tags, write_id=conditions.write_id(request))
+
+
+def _inherited_headers(request: S3Request, source: StoredObject, given: Details) -> dict[str, str]:
+    """Return the headers of a copy that keeps its source's. Raises if such a copy would change nothing.
+
+    The headers for the storage class, encryption and redirects are never inherited, and come from `given`.
+    """
+    storage = metadata.storage_headers(given.headers)
+    is_onto_itself = (source.bucket, source.key) == (request.bucket, request.key)
+    changes_something = bool(storage) or "x-amz-checksum-algorithm" in request.headers
+    if is_onto_itself and not changes_something:
+        raise AwsError(
+            "InvalidRequest",
+            "This copy request is illegal because it is trying to copy an object to itself without"
+            " changing its metadata, storage class, website redirect location or encryption attributes.",
+        )
+    inherited = source.details.headers.items()
+    return {name: value for name, value in inherited if name not in metadata.STORAGE_HEADERS} | storage
 
 
 def _asks_to_replace(request: S3Request, directive: str) -> bool:
@@ -211,6 +220,23 @@ def _asks_to_replace(request: S3Request, directive: str) -> bool:
     if choice not in ("COPY", "REPLACE"):
         raise AwsError("InvalidArgument", f"{directive} must be COPY or REPLACE.")
     return choice == "REPLACE"
+
+
+def _entries_to_delete(document: Element) -> list[Element]:
+    """Return the `Object` elements of a DeleteObjects request, or raise if it is malformed."""
+    entries = document.findall("Object")
+    if 1 <= len(entries) <= _MAX_KEYS_PER_DELETE and all(entry.findtext("Key") for entry in entries):
+        return entries
+    raise malformed_xml(f"it must name 1 to {_MAX_KEYS_PER_DELETE} objects, each with a Key")
+
+
+async def _delete_entries(request: S3Request, entries: list[Element]) -> Sequence[AwsError | None]:
+    """Delete the entries' objects. Return for each entry its error, or None if it was deleted."""
+    if link := request.link:
+        link.require_writable()
+        return await asyncio.gather(*(_delete_linked(request, link, entry) for entry in entries))
+    with request.objects.database.transaction():
+        return [_delete_own(request, entry) for entry in entries]
 
 
 def _delete_own(request: S3Request, entry: Element) -> AwsError | None:
@@ -250,8 +276,9 @@ def _check_delete(request: S3Request, key: str, wanted_etag: str | None) -> None
     if request.link:
         raise not_implemented("conditional deletes in a linked bucket")
     current = request.objects.find(request.bucket, key)
-    # If the SDK is retrying, its first try may have deleted the object.
-    if current is None and not request.is_retry:
+    if current is None:
+        if request.is_retry:  # The SDK's first try may have deleted the object.
+            return
         raise no_such_key(key)
-    if current is not None and not conditions.etag_matches(wanted_etag, current):
+    if not conditions.etag_matches(wanted_etag, current):
         raise conditions.precondition_failed("If-Match")

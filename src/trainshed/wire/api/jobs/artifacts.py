@@ -19,6 +19,7 @@ from trainshed.model.jobs.job import Job
 from trainshed.service.jobs.actions import Jobs
 from trainshed.service.results.checkpoints import CheckpointExports
 from trainshed.service.results.results import Results
+from trainshed.store.links.base import LinkedBucket
 from trainshed.store.objects.records import StoredObject
 from trainshed.store.store import Store
 from trainshed.wire.api.parameters import Answer, named_job
@@ -52,17 +53,7 @@ class ArtifactRoutes:
         parts = []
         for part, location in self._part_locations(job).items():
             files = await self._files(job, part, location)
-            listed = [
-                {"path": path, "size": f.size, "modified_at": f.modified_at} for path, f in files.items()
-            ]
-            parts.append(
-                {
-                    "part": part,
-                    "location": str(location),
-                    "files": listed[:_MAX_FILES],
-                    "more": len(listed) > _MAX_FILES,
-                }
-            )
+            parts.append(_describe_part(part, location, files))
         return {"parts": parts}
 
     async def download(self, call: Call) -> Answer:
@@ -78,19 +69,12 @@ class ArtifactRoutes:
         if file is None or content is None:
             raise NotFound(f"The job has no file {path!r}.", "Reload the list of its artifacts.")
         name = path.rpartition("/")[2]
+        if isinstance(content, Path):
+            return await _send_local_file(call, name, content)
         objects = self.store.objects
-        if isinstance(content, StoredObject) and (linked_bucket := objects.links.get(content.bucket)):
-            response = await start_download(call.request, name, file.size)
-            async with aclosing(linked_bucket.read(content, range(file.size))) as blocks:
-                async for block in blocks:
-                    await response.write(block)
-            return response
-        local_path = content if isinstance(content, Path) else objects.path(content)
-        with open(local_path, "rb") as source:
-            response = await start_download(call.request, name, os.fstat(source.fileno()).st_size)
-            while block := await asyncio.to_thread(source.read, _BLOCK_BYTES):
-                await response.write(block)
-        return response
+        if linked_bucket := objects.links.get(content.bucket):
+            return await _send_linked_object(call, name, linked_bucket, content, file.size)
+        return await _send_local_file(call, name, objects.path(content))
 
     async def _listed_file(self, job: Job, part: str, path: str) -> _File | None:
         """Return a file of a part's listing, or None if the job has no such part or file."""
@@ -119,13 +103,25 @@ class ArtifactRoutes:
     async def _files(self, job: Job, part: str, location: Location) -> dict[str, _File]:
         """Return a part's first files by their paths. One more than _MAX_FILES shows that there are others."""
         if part == "results":
-            return await self._results(job)
+            return await self._results(job)  # `Results` knows where they are, so `location` is not needed.
         if isinstance(location, LocalLocation):
             return await asyncio.to_thread(lambda: dict(islice(_walk(location.path), _MAX_FILES + 1)))
         return await self._s3_files(location)
 
+    async def _results(self, job: Job) -> dict[str, _File]:
+        """Return the files that are still as the job wrote them."""
+        written = await self.results.files(job)
+        changed = await self.results.changed(job, written)
+        unchanged = [file for file in written if file.name not in changed]
+        files = {}
+        for file in unchanged[: _MAX_FILES + 1]:
+            # Only a file of a named output, such as a processing job has, records a location of its own.
+            location = file.location or job.results.child(file.name)
+            files[file.name] = _File(file.size, file.modified_at, location)
+        return files
+
     async def _s3_files(self, location: S3Location) -> dict[str, _File]:
-        """Return the first objects below a location, by their paths in it."""
+        """Return the first objects below a location, by their paths in it, without those that only mark a folder."""
         folder = location.child("")  # This adds a final slash, so that `run-1` does not match `run-10`.
         objects = self.store.objects
         if linked_bucket := objects.links.get(folder.bucket):
@@ -141,17 +137,36 @@ class ArtifactRoutes:
             if isinstance(each, StoredObject) and not each.key.endswith("/")
         }
 
-    async def _results(self, job: Job) -> dict[str, _File]:
-        """Return the files that are still as the job wrote them."""
-        written = await self.results.files(job)
-        changed = await self.results.changed(job, written)
-        unchanged = [file for file in written if file.name not in changed]
-        files = {}
-        for file in unchanged[: _MAX_FILES + 1]:
-            # Only a file of a named output, such as a processing job has, records a location of its own.
-            location = file.location or job.results.child(file.name)
-            files[file.name] = _File(file.size, file.modified_at, location)
-        return files
+
+def _describe_part(part: str, location: Location, files: dict[str, _File]) -> dict[str, object]:
+    """Return one part's entry in the answer of `list_files`."""
+    listed = [
+        {"path": path, "size": file.size, "modified_at": file.modified_at} for path, file in files.items()
+    ]
+    return {
+        "part": part,
+        "location": str(location),
+        "files": listed[:_MAX_FILES],
+        "more": len(listed) > _MAX_FILES,
+    }
+
+
+async def _send_local_file(call: Call, name: str, path: Path) -> Answer:
+    with open(path, "rb") as source:
+        response = await start_download(call.request, name, os.fstat(source.fileno()).st_size)
+        while block := await asyncio.to_thread(source.read, _BLOCK_BYTES):
+            await response.write(block)
+    return response
+
+
+async def _send_linked_object(
+    call: Call, name: str, bucket: LinkedBucket, stored: StoredObject, size: int
+) -> Answer:
+    response = await start_download(call.request, name, size)
+    async with aclosing(bucket.read(stored, range(size))) as blocks:
+        async for block in blocks:
+            await response.write(block)
+    return response
 
 
 def _walk(folder: str, prefix: str = "") -> Iterator[tuple[str, _File]]:
@@ -163,10 +178,11 @@ def _walk(folder: str, prefix: str = "") -> Iterator[tuple[str, _File]]:
         with os.scandir(folder) as found:
             entries = sorted(found, key=lambda e: e.name)
         for entry in entries:
+            # A file's name need not be valid UTF-8, and the answer must be.
             name = prefix + os.fsencode(entry.name).decode(errors="replace")
             if entry.is_dir(follow_symlinks=False):
                 yield from _walk(entry.path, f"{name}/")
             elif entry.is_file(follow_symlinks=False):
                 yield name, _File(entry.stat().st_size, entry.stat().st_mtime, LocalLocation(entry.path))
     except (FileNotFoundError, NotADirectoryError):
-        return
+        return  # The job has not made the folder yet, or has just removed something in it.
