@@ -1,5 +1,7 @@
 """The environment variables that point a process's AWS clients at the service.
 
+`connect.py` and `notebook.py` apply them, to this process or to a program that is about to start.
+
 The change can be undone. Each value of the user's that we replace is saved in a variable of its own, as AWS_REGION is
 in TRAINSHED_SAVED_AWS_REGION, and `original_variables` puts those values back.
 """
@@ -43,21 +45,14 @@ def set_environment(variables: Mapping[str, str]) -> None:
 
 def variables_for(settings: ShimSettings) -> dict[str, str]:
     """Return this process's variables, pointed at the service. The user's own values are saved among them."""
-    original = original_variables(os.environ)  # As they were before any earlier redirection.
+    original = original_variables(os.environ)  # This process may have been redirected already.
     redirections = _redirections(original, settings)
     # The settings record the redirections, so that `original_variables` knows what to undo.
     settings = dataclasses.replace(settings, replaced=redirections)
-    changes = {
-        **redirections,
-        **dict.fromkeys(KEY_VARIABLES, None),  # Unsets the user's AWS keys and session token.
-        "AWS_ACCESS_KEY_ID": settings.access_key_id,
-        "AWS_SECRET_ACCESS_KEY": settings.secret,
-    }
+    changes = redirections | _key_changes(settings)
     saved = {SAVED_PREFIX + name: original[name] for name in changes if name in original}
-    python_path = STARTUP_FOLDER  # With this on its path, a child Python loads the shim as it starts.
-    if original.get("PYTHONPATH"):
-        python_path += os.pathsep + original["PYTHONPATH"]
-    merged = {**original, **saved, **changes, **settings.to_variables(), "PYTHONPATH": python_path}
+    for_shim = {**settings.to_variables(), "PYTHONPATH": _python_path(original)}
+    merged = {**original, **saved, **changes, **for_shim}
     return {name: value for name, value in merged.items() if value is not None}
 
 
@@ -84,7 +79,7 @@ def _redirections(original: Mapping[str, str], settings: ShimSettings) -> dict[s
     if not passed_through:  # No call goes to AWS, so none needs the credentials of an EC2 instance.
         redirections["AWS_EC2_METADATA_DISABLED"] = "true"
     for name in _SERVED_ENDPOINT_VARIABLES:
-        service = name.removeprefix("AWS_ENDPOINT_URL_").lower()
+        service = name.removeprefix("AWS_ENDPOINT_URL_").lower()  # Such as "s3".
         if original.get(name) and service not in passed_through:
             print_notice(f"{name} is set aside, because trainshed serves that API itself.")
             redirections[name] = None
@@ -104,4 +99,18 @@ def _proxy_exemption(original: Mapping[str, str], endpoint: str) -> dict[str, st
     exempt = original.get("no_proxy") or original.get("NO_PROXY")
     if exempt == "*":
         return {}
-    return dict.fromkeys(("no_proxy", "NO_PROXY"), f"{exempt},{host}" if exempt else host)
+    hosts = f"{exempt},{host}" if exempt else host
+    return {"no_proxy": hosts, "NO_PROXY": hosts}  # Programs differ in which spelling they read.
+
+
+def _key_changes(settings: ShimSettings) -> dict[str, str | None]:
+    """Return the variables that put the service's key in place of the user's AWS keys and session token."""
+    unset = dict.fromkeys(KEY_VARIABLES, None)
+    return {**unset, "AWS_ACCESS_KEY_ID": settings.access_key_id, "AWS_SECRET_ACCESS_KEY": settings.secret}
+
+
+def _python_path(original: Mapping[str, str]) -> str:
+    """Return a PYTHONPATH with which a child Python loads the shim as it starts."""
+    if original.get("PYTHONPATH"):
+        return STARTUP_FOLDER + os.pathsep + original["PYTHONPATH"]
+    return STARTUP_FOLDER

@@ -5,7 +5,8 @@ and removing them. So each file first gets a pin: a hard link in a folder of the
 has been copied. `_Snapshot.take` goes through these steps:
 
 1. Pin the blobs, which are the objects' files, unless an earlier backup has them.
-2. Open a read transaction at a moment when the state files, such as queued checkpoints, are not changing.
+2. Open a read transaction at a moment when the state files are not changing, and pin them. They are the home's keys,
+   settings, queued checkpoints and the like.
 3. Pin the blobs that are new since step 1, the logs and what jobs have left. Copy the database.
 4. Copy the pinned files. One that has not changed since the earlier backup is linked from there.
 5. Check the copy against the database. If the service removed a file before it was pinned, `back_up` tries again.
@@ -65,27 +66,13 @@ def back_up(home: Home, root: Path) -> BackupReport:
     folder = BackupFolder(root)
     with _writing(home, folder) as label:
         try:
-            for _ in range(_MAX_TRIES):
-                snapshot = _Snapshot(home, folder, label.snapshot + 1)
-                report = snapshot.take()
-                if report is None:
-                    continue
-                new_label = replace(
-                    label, home=str(home.root), snapshot=snapshot.number, taken_at=snapshot.taken_at
-                )
-                folder.write_label(new_label)
-                snapshot.remove_earlier()
-                return report
+            return _take_until_whole(home, folder, label)
         except sqlite3.Error as error:
             raise TrainshedError(
                 f"Cannot copy {home.database} to {root}: {error}.", "Any earlier backup there is as it was."
             ) from None
         finally:
             remove_tree(home.backing_up)
-    raise TrainshedError(
-        f"In {_MAX_TRIES} tries, files were removed from {home.root} before they could be copied.",
-        "Try again when jobs save less often. Any earlier backup is as it was.",
-    )
 
 
 @contextmanager
@@ -101,7 +88,7 @@ def _writing(home: Home, folder: BackupFolder) -> Iterator[Label]:
     with home.open_lock(home.backup_lock) as home_lock, folder.lock_file.open("a+b") as folder_lock:
         if not take_lock(home_lock, patience_s=0.5) or not take_lock(folder_lock):
             raise TrainshedError("Another backup or a restore is under way.", "Try again when it is done.")
-        if not folder.label_file.exists():
+        if not folder.label_file.exists():  # Another backup may have written one before we had the locks.
             with suppress(PermissionError):  # FAT has no modes.
                 root.chmod(0o700)  # It will hold keys.
             folder.write_label(Label(LAYOUT, _home_id(home), str(home.root)))
@@ -122,6 +109,23 @@ def _home_id(home: Home) -> str:
     return home.backup_id.read_text()
 
 
+def _take_until_whole(home: Home, folder: BackupFolder, label: Label) -> BackupReport:
+    """Take snapshots until one is whole, and make that one replace the snapshot that the label names."""
+    for _ in range(_MAX_TRIES):
+        snapshot = _Snapshot(home, folder, label.snapshot + 1)
+        report = snapshot.take()
+        if report is None:
+            continue
+        new_label = replace(label, home=str(home.root), snapshot=snapshot.number, taken_at=snapshot.taken_at)
+        folder.write_label(new_label)
+        snapshot.remove_earlier()
+        return report
+    raise TrainshedError(
+        f"In {_MAX_TRIES} tries, files were removed from {home.root} before they could be copied.",
+        "Try again when jobs save less often. Any earlier backup is as it was.",
+    )
+
+
 class _Snapshot:
     """One try at a backup. A file's name here is its path within the home."""
 
@@ -140,11 +144,9 @@ class _Snapshot:
     def take(self) -> BackupReport | None:
         """Write the snapshot. Return None if the service removed a file too soon, so that it is not whole."""
         home = self._home
-        remove_tree(self._folder.snapshot(self.number))
-        remove_tree(home.backing_up)
-        home.backing_up.mkdir()
-        self._copier.make_folder(self._folder.snapshot(self.number))
-        # The service removes a replaced blob after two seconds. Pinning most now leaves few to pin in that time.
+        self._start_afresh()
+        # The service removes a replaced blob after two seconds, so the pinning in the transaction must be quick.
+        # Most blobs are therefore pinned before it.
         self._pin_new_blobs()
         with self._quiet_moment() as (connection, state_pins):
             expected = expected_files(connection)
@@ -158,7 +160,7 @@ class _Snapshot:
         for name, source in other_pins.items():
             self._copy_if_changed(name, source)
         self._copy_blobs(expected)
-        # A file that could not be linked is its own pin, so the service may have removed it meanwhile.
+        # A state file that could not be linked had nothing to keep it, and may have gone before it was copied.
         if not all(os.path.lexists(pin) for pin in state_pins.values()):
             return None
         lacking = self._fill_gaps(expected)
@@ -178,6 +180,13 @@ class _Snapshot:
             self._place(name).unlink()
         for draft in self._folder.root.glob(f"objects/*/{DRAFT_NAME}"):
             draft.unlink()
+
+    def _start_afresh(self) -> None:
+        """Make empty folders for this snapshot and for the pins, in place of what a failed try has left."""
+        remove_tree(self._folder.snapshot(self.number))
+        remove_tree(self._home.backing_up)
+        self._home.backing_up.mkdir()
+        self._copier.make_folder(self._folder.snapshot(self.number))
 
     @contextmanager
     def _quiet_moment(self) -> Iterator[tuple[sqlite3.Connection, dict[str, Path]]]:
@@ -201,16 +210,6 @@ class _Snapshot:
             "Try again when jobs save less often. Any earlier backup is as it was.",
         )
 
-    def _was_any_removed_meanwhile(self, lacking: list[Mismatch]) -> bool:
-        """Return whether the service removed one of these files. One that the database still names is truly lost."""
-        with read_transaction(self._home) as connection:
-            still_expected = expected_files(connection)
-        return any(mismatch.name not in still_expected for mismatch in lacking)
-
-    def _place(self, name: str) -> Path:
-        """Return where this snapshot keeps a file."""
-        return self._folder.locate(self.number, name)
-
     def _pin_new_blobs(self) -> set[str]:
         """Pin the objects' files that the backup lacks, and return the names of all in the home."""
         names = set(blobs_in(self._home.root))
@@ -228,6 +227,16 @@ class _Snapshot:
         self._pins[name] = pin
         return pin
 
+    def _copy_if_changed(self, name: str, source: Path) -> None:
+        """Copy a file into the snapshot, or link the earlier snapshot's copy if the file has not changed since."""
+        earlier = self._folder.locate(self.number - 1, name)
+        if _looks_the_same(source, earlier):
+            self._copier.link_or_copy(earlier, self._place(name))
+            with suppress(FileNotFoundError):
+                self._copier.remember(source.lstat(), self._place(name))
+        else:
+            self._copy(name, source)
+
     def _copy_blobs(self, expected: Mapping[str, Expected]) -> None:
         """Copy the blobs of which the backup has no complete copy yet."""
         whole = {
@@ -235,7 +244,7 @@ class _Snapshot:
             for name in self._needed_blobs & self._earlier_blobs
             if self._is_stored_whole(name, expected.get(name))
         }
-        # Tell the copier of the copies that exist, so that a new hard link to such a blob is linked and not copied.
+        # A new blob may be a hard link to one of these. If the copier knows their copies, it links to them.
         for name in whole:
             with suppress(FileNotFoundError):
                 self._copier.remember((self._home.root / name).stat(), self._place(name))
@@ -247,16 +256,6 @@ class _Snapshot:
         if expected is None:  # The database does not name the blob, so there is no size to check.
             return True
         return not expected.may_be_longer and expected.fits(size_of(self._place(name)))
-
-    def _copy_if_changed(self, name: str, source: Path) -> None:
-        """Copy a file into the snapshot, or link the earlier snapshot's copy if the file has not changed since."""
-        earlier = self._folder.locate(self.number - 1, name)
-        if _looks_the_same(source, earlier):
-            self._copier.link_or_copy(earlier, self._place(name))
-            with suppress(FileNotFoundError):
-                self._copier.remember(source.lstat(), self._place(name))
-        else:
-            self._copy(name, source)
 
     def _copy(self, name: str, source: Path) -> None:
         """Copy a file into the backup. One that is gone is passed over, and one that is unreadable is reported."""
@@ -282,6 +281,19 @@ class _Snapshot:
             if not mismatch.expected.fits(size_of(self._place(mismatch.name))):
                 lacking.append(mismatch)
         return lacking
+
+    def _was_any_removed_meanwhile(self, lacking: list[Mismatch]) -> bool:
+        """Return whether the database no longer names one of these files, so that another try would not need it.
+
+        A file that the database still names is lost from the home, and no other try would find it.
+        """
+        with read_transaction(self._home) as connection:
+            still_expected = expected_files(connection)
+        return any(mismatch.name not in still_expected for mismatch in lacking)
+
+    def _place(self, name: str) -> Path:
+        """Return where this snapshot keeps a file."""
+        return self._folder.locate(self.number, name)
 
 
 def _are_the_same_files(before: Mapping[str, Path], after: Mapping[str, Path]) -> bool:

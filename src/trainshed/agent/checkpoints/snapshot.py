@@ -1,8 +1,7 @@
 """Copies one state of a folder while the job goes on changing it.
 
-1. `pin` opens each changed file, so a rename or a deletion cannot take it away. Only a rewrite in place still
-   could. So it also takes a lease: a lock of the kernel's that makes the job's `open` for writing wait for us
-   (see writers.py).
+1. `pin` opens each changed file, so that a rename or a deletion cannot take it away. Against a rewrite in place, it
+   also takes a lease: a lock of the kernel's that makes the job's `open` for writing wait for us (see writers.py).
 2. One thread, the copier, copies the files and lets go of each.
 3. Another, the guard, looks for a file that the job is waiting to open, and has it copied next.
 4. If that is not quick enough, the guard finds out what the job's `open` asks for. To append is harmless, so
@@ -107,7 +106,7 @@ class Snapshot:
                     self._pins[name] = pin
                     self._hold(pin, max_descriptors)
                 if name in self.look.databases:
-                    self._copy(pin)  # No lease can protect it, so the caller checks that it is unchanged.
+                    self._copy(pin)  # No lease can protect it, so `sync.py` then checks that it is unchanged.
             except (FileNotFoundError, BlockingIOError):
                 raise FolderChanged(name) from None
 
@@ -146,15 +145,17 @@ class Snapshot:
         if FileVersion.of(os.fstat(file.fileno())) != pin.version:
             raise FolderChanged(pin.name)
         if not pin.is_leased:
-            # A link is better than an open file, which on NFS would keep the job from removing its folder.
-            # If no link can be made, the file stays open.
-            with suppress(OSError):
-                link = self.target / f"held-{len(self._pins)}"
-                os.link(path, link, follow_symlinks=False)
-                pin.link = link
-                pin.file = None
-                file.close()
-                self._note_own_change(pin)
+            with suppress(OSError):  # If no link can be made, the file stays open.
+                self._hold_by_link(pin, file)
+
+    def _hold_by_link(self, pin: _Pin, file: IO[bytes]) -> None:
+        """Make a hard link to the file, and close it. On NFS, an open file keeps the job from removing its folder."""
+        link = self.target / f"held-{len(self._pins)}"
+        os.link(self._folder / pin.name, link, follow_symlinks=False)
+        pin.link = link
+        pin.file = None
+        file.close()
+        self._note_own_change(pin)
 
     def _copy_all(self) -> None:
         """Copy every pinned file, starting with any that the job waits for. This is the copier's thread."""
@@ -174,7 +175,7 @@ class Snapshot:
         source = f"/dev/fd/{pin.file.fileno()}" if pin.file else str(pin.link)
         copy_file(source, copy)
         if pin.may_grow and copy.stat().st_size >= pin.version.size:
-            os.truncate(copy, pin.version.size)
+            os.truncate(copy, pin.version.size)  # Leave out what the job has appended since the look.
         elif not FileVersion.of(os.stat(source)).has_content_of(pin.version):
             raise FolderChanged(pin.name)
         self.copies[pin.name] = copy
@@ -190,7 +191,7 @@ class Snapshot:
                 self._note_own_change(pin)
 
     def _note_own_change(self, pin: _Pin) -> None:
-        """Record the `changed_ns` that making or removing our link gave a file. It is not the job's doing."""
+        """Put the file's new ctime into the look. It comes from our making or removing a link, not from the job."""
         with suppress(OSError):
             version = FileVersion.of((self._folder / pin.name).lstat())
             if version.has_content_of(pin.version):
@@ -227,17 +228,24 @@ class Snapshot:
         processes = self._processes()
         with self._lock:
             if pin.name not in self._pins or pin.file is None:
-                return
-            openers = writers.find_openers(processes, os.fstat(pin.file.fileno()))
-            if openers and all(opener.flags & os.O_TRUNC for opener in openers):
-                if self._replace_with_empty(pin.file, openers):
-                    pin.is_leased = False  # The old file has no name now, so nobody can open it.
-            elif openers and all(opener.flags & os.O_APPEND for opener in openers):
-                pin.may_grow = True
-                pin.is_leased = False
-                writers.give_up_lease(pin.file.fileno())
-        if pin.is_leased and time.monotonic() - pin.wanted_since > _MAX_WAIT_S:
+                return  # The copier has finished with it meanwhile.
+            self._let_in_if_harmless(pin, pin.file, processes)
+        is_job_still_waiting = pin.is_leased
+        if is_job_still_waiting and time.monotonic() - pin.wanted_since > _MAX_WAIT_S:
             raise FolderChanged(pin.name)
+
+    def _let_in_if_harmless(self, pin: _Pin, file: IO[bytes], processes: Sequence[psutil.Process]) -> None:
+        """End the job's wait if all its calls of `open` would empty the file, or all append. Call with the lock."""
+        openers = writers.find_openers(processes, os.fstat(file.fileno()))
+        if not openers:
+            return
+        if all(opener.flags & os.O_TRUNC for opener in openers):
+            if self._replace_with_empty(file, openers):
+                pin.is_leased = False  # The old file has no name now, so nobody can open it.
+        elif all(opener.flags & os.O_APPEND for opener in openers):
+            pin.may_grow = True
+            pin.is_leased = False
+            writers.give_up_lease(file.fileno())
 
     def _replace_with_empty(self, file: IO[bytes], openers: Sequence[writers.Opener]) -> bool:
         """Put an empty file in this one's place, and return whether that was done.
@@ -251,11 +259,11 @@ class Snapshot:
         empty = self.target / "empty"
         empty.touch()
         empty.chmod(stat.S_IMODE(status.st_mode))
-        os.chown(empty, status.st_uid, -1)
+        os.chown(empty, uid=status.st_uid, gid=-1)  # -1 leaves the group as it is.
         with freezing.frozen(self._processes) as freeze:
-            path = Path(os.readlink(f"/proc/self/fd/{file.fileno()}"))
+            path = Path(os.readlink(f"/proc/self/fd/{file.fileno()}"))  # The job may have renamed the file.
             is_in_folder = path.is_relative_to(self._folder) and is_real_folder(path.parent)
-            # A timer ends the freeze within a second. The lock keeps the job stopped until the file is replaced.
+            # A timer may end the freeze at any moment. Holding `freeze.lock` puts that off until we are done.
             with freeze.lock, suppress(PermissionError):  # A container's folder may be root's.
                 if is_in_folder and all(freezing.is_stopped(opener.thread) for opener in openers):
                     empty.replace(path)

@@ -5,7 +5,7 @@ shows a folder at another path. An overlay does too, but sends the job's writes 
 change. Either kind hides whatever the job's own folder has at that path.
 
 - A channel with a FileSystemDataSource gets a bind.
-- A channel in Pipe mode gets FIFOs (pipe_mode.py).
+- A channel in Pipe mode gets FIFOs (pipe_mode.py and pipe_contents.py).
 - S3 objects are gathered in a folder, as hard links to the store's own files where that is possible. A local
   folder is used as it is, unless it is cheap to copy. The job then sees that folder through an overlay. FastFile
   mode is read-only, so it usually needs only a bind.
@@ -20,9 +20,10 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from trainshed.agent.control.reporter import Reporter
 from trainshed.agent.inputs.local_inputs import (
@@ -32,10 +33,11 @@ from trainshed.agent.inputs.local_inputs import (
     folder_holding,
     is_cheap_to_copy,
 )
-from trainshed.agent.inputs.pipe_mode import Piece, Pipe
-from trainshed.agent.inputs.selection import Selector, check_local_source
+from trainshed.agent.inputs.mounts import input_mount, mounts_with_links
+from trainshed.agent.inputs.pipe_contents import PipeContents
+from trainshed.agent.inputs.pipe_mode import Pipe
+from trainshed.agent.inputs.selection import Selection, Selector, check_local_source
 from trainshed.agent.isolation.api import Bind, Mount, Overlay
-from trainshed.agent.isolation.masks import path_to_show
 from trainshed.agent.transfer.base import ListedFile, Transfer
 from trainshed.model.data.locations import LocalLocation, Location
 from trainshed.model.data.manifest import host_share
@@ -50,30 +52,32 @@ from trainshed.system.files import walk
 from trainshed.system.folder_state import FolderState, read_folder_state
 from trainshed.system.workspace import Workspace
 
-T = TypeVar("T")
-
 
 class StagedChannel(NamedTuple):
     """An input that is ready. Without mounts, its files are in the job's own folder."""
 
     mounts: list[Mount]
     names: tuple[str, ...]  # The first few files.
-    shared_bytes: (
-        int  # The files' size. It is 0 for a file system, a pipe, or a copy in the job's own folder.
-    )
+    # The size of the mounted files. It is 0 for a file system, a pipe, or a copy in the job's own folder.
+    shared_bytes: int
     folder: FolderState | None = None  # Of a local folder, as it was when the job started.
     version: str = ""  # Differs when the data does.
 
     @property
     def is_empty(self) -> bool:
-        """Whether it is known to have files, none of which has any content."""
+        """Whether the input is known to consist only of files of 0 bytes."""
         # A writable bind shows a file system or the job's own copy, and neither is measured.
         size_is_known = any(isinstance(mount, Overlay) or not mount.writable for mount in self.mounts)
         return size_is_known and bool(self.names) and self.shared_bytes == 0
 
 
 class Channels:
-    """Stages a host's inputs. `overlays` says whether the job can be given overlay mounts."""
+    """Stages a host's inputs. `overlays` says whether the job can be given overlay mounts.
+
+    In the methods, `planned` is one input of the plan, and `planned.path` is where the job will see it. `folder` is the
+    job's own folder for that path, on this host. `layers` is a new folder out of the job's sight, for the input's
+    gathered files and for what the job writes over them.
+    """
 
     def __init__(
         self, plan: HostPlan, workspace: Workspace, transfer: Transfer, reporter: Reporter, *, overlays: bool
@@ -102,21 +106,6 @@ class Channels:
             staged[planned.channel.name] = result
         return {each.channel.name: staged[each.channel.name] for each in self._plan.inputs}
 
-    def _stage_or_fail(self, planned: Input, layers: Path) -> StagedChannel:
-        """Do as `_stage` does, and turn its errors into the attempt's failure, in SageMaker's words."""
-        channel = planned.channel
-        try:
-            return self._stage(planned, layers)
-        except OSError as error:
-            if is_disk_full(error):
-                problem = TrainshedError("Insufficient disk space.", f"Free some in {self._workspace.home}.")
-                raise _download_failed(channel, problem, EndingKind.DISK_FULL) from None
-            raise _download_failed(channel, TrainshedError(f"{error}.", "Check the source.")) from None
-        except AttemptFailed:
-            raise
-        except TrainshedError as error:
-            raise _download_failed(channel, error) from None
-
     def describe_changes(self) -> str:
         """Return a message that names the input files that were altered under the job, or an empty text."""
         # The service and the job's checkpoints write to these folders, which an input may contain.
@@ -133,8 +122,23 @@ class Channels:
                 )
         return ""
 
+    def _stage_or_fail(self, planned: Input, layers: Path) -> StagedChannel:
+        """Do as `_stage` does, and turn its errors into the attempt's failure, in SageMaker's words."""
+        channel = planned.channel
+        try:
+            return self._stage(planned, layers)
+        except OSError as error:
+            if is_disk_full(error):
+                problem = TrainshedError("Insufficient disk space.", f"Free some in {self._workspace.home}.")
+                raise _download_failed(channel, problem, EndingKind.DISK_FULL) from None
+            raise _download_failed(channel, TrainshedError(f"{error}.", "Check the source.")) from None
+        except AttemptFailed:
+            raise
+        except TrainshedError as error:
+            raise _download_failed(channel, error) from None
+
     def _stage(self, planned: Input, layers: Path) -> StagedChannel:
-        """Stage one input. `layers` is a new folder for its copies, and for what the job writes over it."""
+        """Stage one input, in the way that suits its mode and its source."""
         channel = planned.channel
         if channel.mode is InputMode.PIPE:
             return self._stage_pipe(planned, layers)
@@ -142,41 +146,30 @@ class Channels:
         folder.mkdir(parents=True, exist_ok=True)
         source = Path(channel.source.path) if isinstance(channel.source, LocalLocation) else None
         if source and channel.file_system:
-            if not source.is_dir():
-                raise TrainshedError(f"{channel.file_system} has no folder {source}.", "Check DirectoryPath.")
-            return StagedChannel(
-                [Bind(source, Path(planned.path), writable=channel.writable)], names=(), shared_bytes=0
-            )
+            return _stage_file_system(planned, source)
         # A whole local folder can be mounted or copied as it is. Anything else is taken object by object.
         is_split_among_hosts = channel.sharded and len(self._plan.hosts) > 1
         if source is None or not source.is_dir() or channel.manifest or is_split_among_hosts:
             return self._stage_objects(planned, layers, folder)
-        check_local_source(source)
-        # The source clashes if it has a file or folder at the very path where another input belongs.
-        clashes = any(os.path.lexists(source / inner) for inner in self._inner_inputs(planned))
-        if self._can_mount(planned) and not clashes and not self._plan.config.copy_local_channels:
-            return self._stage_folder(planned, source.resolve(), layers)
-        # With `whole`, a broken link is an error. Code may have such links, which are left out.
-        copy_folder(source, folder, home=self._workspace.home, whole=not planned.is_code)
-        state = read_folder_state(source)
-        return StagedChannel(
-            mounts=[], names=first_files(folder), shared_bytes=0, folder=state, version=state.digest
-        )
+        return self._stage_folder(planned, source, layers, folder)
 
-    def _can_mount(self, planned: Input) -> bool:
-        """Return whether a mount would hide nothing from the job, and nothing of an output from the agent."""
-        if not self._overlays or planned.is_code:
-            return False
-        if os.listdir(self._workspace.host_path(planned.path)):  # Something has been put there already.
-            return False
-        if any(other is not planned and other.path == planned.path for other in self._plan.inputs):
-            return False
-        return not any(Path(planned.path).is_relative_to(output.path) for output in self._plan.outputs)
-
-    def _inner_inputs(self, planned: Input) -> list[str]:
-        """Return the paths of the inputs that lie inside this one, relative to it."""
-        prefix = f"{planned.path}/"
-        return [each.path.removeprefix(prefix) for each in self._plan.inputs if each.path.startswith(prefix)]
+    def _stage_pipe(self, planned: Input, layers: Path) -> StagedChannel:
+        """Fetch what this host will read, and start to feed it into the channel's FIFOs."""
+        channel = planned.channel
+        selection = self._selector.select(channel, folder_only=False)
+        contents = PipeContents(planned, selection)
+        needed = contents.needed_objects()
+        # A local file is read where it is. The others are fetched into `layers`, with numbers for names.
+        paths = {each: each.handle for each in needed if isinstance(each.location, LocalLocation)}
+        fetched = [(each, f"{layers}/{number}") for number, each in enumerate(needed - paths.keys())]
+        layers.mkdir(parents=True)
+        self._transfer.fetch_all(fetched, may_share=True)
+        paths.update(fetched)
+        for stored in filter(_is_editable, paths):
+            self._watch(channel, stored, paths[stored])
+        epoch_pieces = partial(contents.pieces, paths=paths)
+        Pipe(channel, self._workspace.host_path(planned.path), epoch_pieces, self._reporter).start()
+        return StagedChannel(mounts=[], names=(), shared_bytes=0, version=selection.digest())
 
     def _stage_objects(self, planned: Input, layers: Path, folder: Path) -> StagedChannel:
         """Stage an input that is a list of objects: behind a mount where possible, and else copied into `folder`."""
@@ -184,22 +177,17 @@ class Channels:
         # With `folder_only`, the prefix `train` selects train/a.csv, but not train2/a.csv.
         folder_only = channel.mode is InputMode.FAST_FILE or planned.is_code
         selection = self._selector.select(channel, folder_only=folder_only)
-        listed = list(dict.fromkeys(selection.objects))  # A manifest may name an object twice.
-        names_in_channel = local_names(selection.prefix, [stored.name for stored in listed])
-        placed = list(zip(listed, names_in_channel, strict=True))
-        if channel.sharded:
-            files = [(stored, name) for stored, name in placed if not stored.name.endswith("/")]
-            placed = _share(planned, files)
-        objects = [stored for stored, _ in placed]
-        names = [name for _, name in placed]
+        objects, names = _objects_for_host(planned, selection)
         first_names = _first_shown(name for name in names if name and not name.endswith("/"))
-        clashes = any(is_within(name, inner) for inner in self._inner_inputs(planned) for name in names)
-        if clashes or not self._can_mount(planned):
+        overlaps_inner_input = any(
+            is_within(name, inner) for inner in self._inner_inputs(planned) for name in names
+        )
+        if overlaps_inner_input or not self._can_mount(planned):
             self._transfer.fetch_into(folder, objects, names, may_share=False)
             return StagedChannel(mounts=[], names=first_names, shared_bytes=0, version=selection.digest())
         gathered = self._gather(channel, objects, names, new_folder=layers / "objects")
         return StagedChannel(
-            mounts=[_mount(planned, (gathered,), layers)],
+            mounts=[input_mount(planned, (gathered,), layers)],
             names=first_names,
             shared_bytes=sum(stored.size for stored in objects),
             version=selection.digest(),
@@ -234,77 +222,58 @@ class Channels:
             self._watch(channel, stored, f"{folder}/{name}")
         return folder
 
-    def _stage_pipe(self, planned: Input, layers: Path) -> StagedChannel:
-        """Fetch what this host will read, and start to feed it into the channel's FIFOs.
+    def _stage_folder(self, planned: Input, source: Path, layers: Path, folder: Path) -> StagedChannel:
+        """Stage the whole local folder `source`: behind a mount where possible, and else copied into `folder`."""
+        check_local_source(source)
+        overlaps_inner_input = any(os.path.lexists(source / inner) for inner in self._inner_inputs(planned))
+        must_copy = self._plan.config.copy_local_channels
+        if self._can_mount(planned) and not overlaps_inner_input and not must_copy:
+            return self._mount_folder(planned, source.resolve(), layers)
+        # With `whole`, a broken link is an error. Code may have such links, which are left out.
+        copy_folder(source, folder, home=self._workspace.home, whole=not planned.is_code)
+        state = read_folder_state(source)
+        return StagedChannel(
+            mounts=[], names=first_files(folder), shared_bytes=0, folder=state, version=state.digest
+        )
 
-        There is one FIFO for each epoch, which is one pass over the data. It carries the objects one after another.
-        With an augmented manifest, it carries the fields of each line instead.
-        """
-        channel = planned.channel
-        selection = self._selector.select(channel, folder_only=False)
-        objects = selection.objects
-        # The lines of an augmented manifest, if any. Each field of a line is bytes, or an index into `objects`.
-        lines = selection.lines
-
-        def contents(epoch: int | None) -> Iterator[ListedFile | bytes]:
-            """Yield what this host reads in an epoch, or with None, what all hosts read."""
-            if lines:
-                numbers: Sequence[int] = range(len(lines))
-            else:
-                numbers = [number for number, each in enumerate(objects) if not each.name.endswith("/")]
-            if epoch is not None:
-                numbers = _share(planned, numbers, epoch)
-            for number in numbers:
-                if not lines:
-                    yield objects[number]
-                    continue
-                for field in lines[number]:
-                    yield field if isinstance(field, bytes) else objects[field]
-
-        # A shard is the same in each epoch, so only its objects are needed. A shuffled one may need any object.
-        has_one_shard = channel.sharded and channel.shuffle_seed is None
-        ever_read = contents(epoch=0) if has_one_shard else contents(epoch=None)
-        needed = {each for each in ever_read if isinstance(each, ListedFile)}
-        # A local file is read where it is. The others are fetched into `layers`, with numbers for names.
-        paths = {each: each.handle for each in needed if isinstance(each.location, LocalLocation)}
-        fetched = [(each, f"{layers}/{number}") for number, each in enumerate(needed - paths.keys())]
-        layers.mkdir(parents=True)
-        self._transfer.fetch_all(fetched, may_share=True)
-        paths.update(fetched)
-        for stored in filter(_is_editable, paths):
-            self._watch(channel, stored, paths[stored])
-
-        def pieces(epoch: int) -> Iterator[Piece]:
-            """Yield the epoch's contents as `Pipe` takes them: bytes, or a file's path and its location."""
-            for each in contents(epoch):
-                yield each if isinstance(each, bytes) else (paths[each], str(each.location))
-
-        Pipe(channel, self._workspace.host_path(planned.path), pieces, self._reporter).start()
-        return StagedChannel(mounts=[], names=(), shared_bytes=0, version=selection.digest())
-
-    def _watch(self, channel: Channel, stored: ListedFile, path: str) -> None:
-        """Remember the file at `path` as it is now, so that `describe_changes` notices an edit."""
-        self._shared_files[channel.name].add(path, os.stat(path), _name_for_user(stored.location))
-
-    def _stage_folder(self, planned: Input, source: Path, layers: Path) -> StagedChannel:
-        """Mount a local folder, or a copy of it if that is cheap."""
+    def _mount_folder(self, planned: Input, source: Path, layers: Path) -> StagedChannel:
+        """Mount a copy of a local folder if that is cheap. Otherwise mount the folder itself, and watch its files."""
         files = SharedFiles()
-        state = read_folder_state(source, files.add)
+        state = read_folder_state(source, on_file=files.add)
         layers.mkdir(parents=True)
         if not state.links and is_cheap_to_copy(files.paths, state.size_bytes, layers):
             # If a file cannot be copied, mount the originals, so that only a script that reads it meets the error.
             with suppress(OSError):
                 copy_folder(source, layers / "copy", home=self._workspace.home)
-                mounts = [_mount(planned, (layers / "copy",), layers)]
-                return StagedChannel(mounts, tuple(state.first_files), state.size_bytes, state, state.digest)
-        # The job reads the originals, so watch the files in the outside folders that links lead to as well.
-        for linked in {os.path.realpath(source / name) for name in state.links}:
-            overlaps_source = is_within(linked, str(source)) or is_within(str(source), linked)
-            if os.path.isdir(linked) and not overlaps_source:
-                read_folder_state(Path(linked), files.add)
+                return _mounted_folder([input_mount(planned, (layers / "copy",), layers)], state)
+        for linked in _linked_outside_folders(source, state.links):  # The job reads their files too.
+            read_folder_state(linked, on_file=files.add)
         self._shared_files[planned.channel.name] = files
-        mounts = _mount_with_links(planned, source, state.links, layers)
-        return StagedChannel(mounts, tuple(state.first_files), state.size_bytes, state, state.digest)
+        return _mounted_folder(mounts_with_links(planned, source, state.links, layers), state)
+
+    def _can_mount(self, planned: Input) -> bool:
+        """Return whether a mount would hide nothing from the job, and nothing of an output from the agent."""
+        if not self._overlays or planned.is_code:
+            return False
+        if os.listdir(self._workspace.host_path(planned.path)):  # Something has been put there already.
+            return False
+        if any(other is not planned and other.path == planned.path for other in self._plan.inputs):
+            return False
+        return not any(Path(planned.path).is_relative_to(output.path) for output in self._plan.outputs)
+
+    def _inner_inputs(self, planned: Input) -> list[str]:
+        """Return the paths of the inputs that lie inside this one, relative to it."""
+        prefix = f"{planned.path}/"
+        return [each.path.removeprefix(prefix) for each in self._plan.inputs if each.path.startswith(prefix)]
+
+    def _watch(self, channel: Channel, stored: ListedFile, path: str) -> None:
+        """Remember the file at `path` as it is now, so that `describe_changes` notices an edit."""
+        self._shared_files[channel.name].add(path, os.stat(path), _name_for_user(stored.location))
+
+
+def first_files(folder: Path) -> tuple[str, ...]:
+    """Return the names of the folder's first few files, fit to be shown."""
+    return _first_shown(name for name, entry in walk(folder) if not entry.is_dir())
 
 
 def _staging_order(planned: Input) -> tuple[bool, int]:
@@ -315,30 +284,43 @@ def _staging_order(planned: Input) -> tuple[bool, int]:
     return planned.channel.mode is not InputMode.PIPE, planned.path.count("/")
 
 
-def _share(planned: Input, entries: Sequence[T], epoch: int = 0) -> list[T]:
-    """Return this host's part of the entries in an epoch."""
-    return host_share(entries, planned.channel, rank=planned.shard, hosts=planned.shard_count, epoch=epoch)
+def _stage_file_system(planned: Input, source: Path) -> StagedChannel:
+    """Bind `source`, the local folder that stands for the channel's FileSystemDataSource."""
+    channel = planned.channel
+    if not source.is_dir():
+        raise TrainshedError(f"{channel.file_system} has no folder {source}.", "Check DirectoryPath.")
+    bind = Bind(source, Path(planned.path), writable=channel.writable)
+    return StagedChannel(mounts=[bind], names=(), shared_bytes=0)
 
 
-def _mount_with_links(planned: Input, source: Path, links: Sequence[str], layers: Path) -> list[Mount]:
-    """Return the mounts for a local folder that may have links.
+def _objects_for_host(planned: Input, selection: Selection) -> tuple[list[ListedFile], list[str]]:
+    """Return the objects that this host gets, and the name of each in the channel's folder."""
+    objects = list(dict.fromkeys(selection.objects))  # A manifest may name an object twice.
+    names = local_names(selection.prefix, [stored.name for stored in objects])
+    pairs = list(zip(objects, names, strict=True))
+    if planned.channel.sharded:
+        # A key that ends with a slash only marks a folder.
+        files = [(stored, name) for stored, name in pairs if not stored.name.endswith("/")]
+        pairs = host_share(files, planned.channel, rank=planned.shard, hosts=planned.shard_count)
+    return [stored for stored, _ in pairs], [name for _, name in pairs]
 
-    A link that leads out of the folder would break at the folder's path in the job. So a layer on top
-    replaces it with a link to its real target, which is mounted too if the sandbox would hide it.
-    """
-    link_layer = layers / "links"
-    shown = set()  # The links' targets that need a mount.
-    for name in links:
-        target = os.readlink(source / name)
-        real = os.path.realpath(source / name)
-        leads_out = os.path.isabs(target) or os.path.normpath(f"{name}/../{target}").startswith("..")
-        if leads_out and os.path.exists(real):
-            (link_layer / name).parent.mkdir(parents=True, exist_ok=True)
-            (link_layer / name).symlink_to(real)
-            if hidden := path_to_show(real):
-                shown.add(hidden)
-    lowers = (link_layer, source) if link_layer.exists() else (source,)
-    return [_mount(planned, lowers, layers), *(Bind(path, path) for path in shown)]
+
+def _mounted_folder(mounts: list[Mount], state: FolderState) -> StagedChannel:
+    return StagedChannel(
+        mounts,
+        names=tuple(state.first_files),
+        shared_bytes=state.size_bytes,
+        folder=state,
+        version=state.digest,
+    )
+
+
+def _linked_outside_folders(source: Path, links: Sequence[str]) -> Iterator[Path]:
+    """Yield the folders that these links in `source` lead to, except those inside or around `source`."""
+    for linked in {os.path.realpath(source / name) for name in links}:
+        overlaps_source = is_within(linked, str(source)) or is_within(str(source), linked)
+        if os.path.isdir(linked) and not overlaps_source:
+            yield Path(linked)
 
 
 def _is_editable(stored: ListedFile) -> bool:
@@ -353,21 +335,9 @@ def _name_for_user(location: Location) -> str:
     return location.path if isinstance(location, LocalLocation) else str(location)
 
 
-def first_files(folder: Path) -> tuple[str, ...]:
-    """Return the names of the folder's first few files, fit to be shown."""
-    return _first_shown(name for name, entry in walk(folder) if not entry.is_dir())
-
-
 def _first_shown(names: Iterable[str]) -> tuple[str, ...]:
     """Return the first few names, with an escape for each byte that is not UTF-8."""
     return tuple(name.encode(errors="backslashreplace").decode() for name in islice(names, MAX_STAGED_NAMES))
-
-
-def _mount(planned: Input, lowers: tuple[Path, ...], layers: Path) -> Mount:
-    """Return the mount that shows the folders `lowers` at the input's path, the first on top of the others."""
-    if planned.channel.mode is InputMode.FAST_FILE and len(lowers) == 1:
-        return Bind(lowers[0], Path(planned.path))
-    return Overlay(Path(planned.path), lowers, layers / "changes", may_be_read_only=True)
 
 
 def _download_failed(

@@ -7,6 +7,8 @@ its agent.
 It is made by two forks. The first fork makes the sandbox's namespaces, forks the first process into them, and only
 waits for it. Usually it is the agent that forks. For a warm start it is a fork server, which is a process that has
 the job's packages imported already.
+
+A layout describes the sandbox to make: its mounts, its network and its devices. `make_layout` builds one.
 """
 
 import errno
@@ -38,8 +40,9 @@ from trainshed.agent.monitor.signalling import inner_pid, send
 from trainshed.guest import init, messages
 from trainshed.model.jobs.errors import AttemptFailed
 
-Layout = dict[str, Any]  # The description of a sandbox, from `make_layout`.
+Layout = dict[str, Any]
 _PATIENCE_S = 300  # Killing a job that holds much memory, or waits for a disk, takes a while.
+_STDERR = 2  # The highest descriptor of the standard streams.
 _KINDS = {Bind: "bind", Overlay: "overlay", Mask: "mask", Link: "link"}
 
 
@@ -48,12 +51,7 @@ class InitFailed(OSError):
 
 
 class InitProcess:
-    """The agent's handle on a job's first process. `Isolation`, in api.py, documents the methods that it shares.
-
-    `pid` is the first process's pid on this machine. `listeners` are the descriptors of the sockets on the
-    layout's `ports`. `read_only` are the targets of the `Overlay` mounts, which are meant to be writable, that could
-    only be mounted read-only.
-    """
+    """The agent's handle on a job's first process. `Isolation`, in api.py, documents the methods that it shares."""
 
     def __init__(
         self,
@@ -73,17 +71,17 @@ class InitProcess:
         """
         self._fork_pid: int | None = None  # The agent's own fork, if it made one.
         self._command_pid = 0  # Of the latest command, as seen inside the sandbox.
+        # Only a layout with a list of ports, even an empty one, gives the sandbox a private network.
         self.is_sandbox_on_shared_network = layout is not None and layout["ports"] is None
         self._control = fork or self._fork()
         try:
-            joined = [] if users is None else [users]
-            messages.send(self._control, {"layout": layout, "joins": bool(joined)}, [*held, *joined])
-            answer, self.listeners = self._receive()
-            self._control.settimeout(None)  # A fork server's child has a deadline until it is ready.
+            answer, listeners = self._set_up(layout, held, users)
         except BaseException:
             self.close()
             raise
-        self.pid: int = answer["ready"]
+        self.pid: int = answer["ready"]  # The first process's pid on this machine.
+        self.listeners = listeners  # The descriptors of the listening sockets on the layout's ports.
+        # The targets of the `Overlay` mounts that could only be mounted read-only.
         self.read_only: list[str] = answer["read_only"]
 
     def fileno(self) -> int:
@@ -139,13 +137,36 @@ class InitProcess:
             with suppress(ChildProcessError):
                 os.waitpid(self._fork_pid, 0)
 
+    def _fork(self) -> socket.socket:
+        """Fork a child that goes on to make the first process, and return the socket to it."""
+        ours, theirs = socket.socketpair()
+        self._fork_pid = os.fork()
+        if self._fork_pid == 0:
+            close_descriptors(keep=[theirs.fileno()])
+            init.start(theirs)  # In a fork of the agent, this never returns.
+        theirs.close()
+        return ours
+
+    def _set_up(
+        self, layout: Layout | None, held: Sequence[int], user_namespace: int | None
+    ) -> tuple[dict[str, Any], list[int]]:
+        """Send the fork its layout. Return the first process's answer that it is ready, and its listening sockets."""
+        # "joins" says that the last descriptor is that of a user namespace to join.
+        joins = user_namespace is not None
+        descriptors = [*held] if user_namespace is None else [*held, user_namespace]
+        messages.send(self._control, {"layout": layout, "joins": joins}, descriptors)
+        answer, listeners = self._receive()
+        # A fork server's socket comes with a timeout, which is only for the start.
+        self._control.settimeout(None)
+        return answer, listeners
+
     def _wait_for_answer(self) -> None:
         """Wait until a message can be read. If none comes in time, kill the first process and raise InitFailed.
 
         Meanwhile the process gets SIGCONT every second, in case something has stopped it.
         """
         deadline = time.monotonic() + _PATIENCE_S
-        # The socket becomes readable when the process ends, so no other process has its pid while this loop runs.
+        # If the process ends, its socket becomes readable and ends the loop. So no signal goes to a reused pid.
         while not select.select([self._control], [], [], 1)[0]:
             is_overdue = time.monotonic() > deadline
             with suppress(ProcessLookupError):
@@ -156,6 +177,7 @@ class InitProcess:
                 )
 
     def _receive(self) -> tuple[dict[str, Any], list[int]]:
+        """Return the next message, and the descriptors that came with it. Raises InitFailed."""
         try:
             answer, descriptors = messages.receive(self._control)
         except EOFError:
@@ -165,16 +187,6 @@ class InitProcess:
         if "error" in answer:
             raise InitFailed(answer["errno"] or 0, answer["error"])
         return answer, descriptors
-
-    def _fork(self) -> socket.socket:
-        """Fork a child that goes on to make the first process, and return the socket to it."""
-        ours, theirs = socket.socketpair()
-        self._fork_pid = os.fork()
-        if self._fork_pid == 0:
-            close_descriptors(keep=[theirs.fileno()])
-            init.start(theirs)  # In a fork of the agent, this never returns.
-        theirs.close()
-        return ours
 
 
 def make_layout(
@@ -215,8 +227,8 @@ def close_descriptors(keep: Sequence[int]) -> None:
 
     Python's objects for them are not told, so the caller must never use or close those again.
     """
-    # What lies between two neighbours in this list is closed.
-    edges = [2, *sorted(keep), 1 + max(map(int, os.listdir("/dev/fd")))]
-    for low, high in pairwise(edges):
+    highest_open = max(map(int, os.listdir("/dev/fd")))
+    spared = [_STDERR, *sorted(keep), highest_open + 1]
+    for low, high in pairwise(spared):  # Close all that lie between each two of these.
         if high > low + 1:
             os.closerange(low + 1, high)

@@ -4,23 +4,21 @@ Each host but the first packs its files, and uploads that archive to a temporary
 for the service's order MERGE, unpacks those archives, adds its own files, and uploads the result.
 """
 
-import os
 import shutil
 import stat
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import IO, cast
 
 from trainshed.agent.control.reporter import Reporter
 from trainshed.agent.outputs import packing
 from trainshed.agent.outputs.listing import OutputFile, OutputFolder
-from trainshed.agent.prepare.job_variables import POOL_CACHE
+from trainshed.agent.outputs.places import Places, places_of_job
 from trainshed.agent.transfer.base import Change, Transfer, name_limit_bytes
 from trainshed.model.data.locations import MAX_KEY_BYTES, Location, S3Location
 from trainshed.model.errors import NotFound, TrainshedError
 from trainshed.model.jobs.ending import PROGRAM_FAILURES, Ending, EndingKind
-from trainshed.model.plans.plan import ML_ROOT, HostPlan, MergedOutput
+from trainshed.model.plans.plan import HostPlan, MergedOutput
 from trainshed.model.plans.planning import parts_location
 from trainshed.system.files import require_room
 from trainshed.system.workspace import Workspace
@@ -52,11 +50,11 @@ class MergedUploader:
         self.outputs = [output for output in plan.outputs if isinstance(output, MergedOutput)]
         # The temporary place. Each other host's archive, a part, is stored in it as OUTPUT_NUMBER/HOST.
         self._parts = parts_location(plan.config, plan.job_id, plan.attempt)
-        self._left_out: dict[MergedOutput, str] = {}  # What an upload lacks, and why.
+        self._left_out: dict[MergedOutput, str] = {}  # A message for each output that lacks some files.
 
     def upload(self, ending: Ending) -> None:
         """Upload each output. Raises OSError, or TrainshedError if a required one lacks a file."""
-        places = self._places()
+        places = places_of_job(self._plan, self._workspace)  # For following the links that the job made.
         folders = [self._read(output, places) for output in self.outputs]
         is_first_host = self._plan.host == self._plan.hosts[0]
         empty_notices = []
@@ -74,31 +72,7 @@ class MergedUploader:
         for notice in empty_notices:
             self._reporter.notice(notice)
 
-    def _upload_result(self, output: MergedOutput, files: Sequence[OutputFile]) -> None:
-        """Upload all hosts' files to the output's own location, one by one or as an archive."""
-        if not output.archive:
-            self._upload_loose(output, files)
-        elif files or output.archive_if_empty:
-            self._upload_archive(files, output.location)
-
-    def _report_left_out(self) -> None:
-        for output, problem in self._left_out.items():
-            if not output.required:
-                self._reporter.notice(problem)
-        for output, problem in self._left_out.items():
-            if output.required:
-                raise TrainshedError(problem)
-
-    def _add_failure_file(self, files: list[OutputFile], ending: Ending) -> None:
-        """Add the file `failure`, which the SDKs' local mode packs with the output."""
-        if any(file.name == "failure" for file in files):
-            return
-        path = self._workspace.scratch / "failure"
-        text = ending.failure_text or f"{ending.message}\nExitCode {ending.exit_code}\n".lstrip()
-        size = path.write_bytes(text.encode())
-        files.append(OutputFile("failure", stat.S_IFREG | 0o644, size, path.stat().st_mtime, str(path)))
-
-    def _read(self, output: MergedOutput, places: dict[str, Path | None]) -> OutputFolder:
+    def _read(self, output: MergedOutput, places: Places) -> OutputFolder:
         """List this host's files of the output, and note in `_left_out` why any cannot be uploaded."""
         path = output.path
         folder = OutputFolder(path, places, keeps_links=output.archive)
@@ -107,7 +81,7 @@ class MergedUploader:
                 f"{path} has paths too long to read, which are not uploaded. Shorten them."
             )
         if folder.lost_links:
-            self._left_out[output] = _lost_link(path, folder)
+            self._left_out[output] = _describe_lost_link(path, folder)
         for file in folder.files:
             # Packing a sparse file reads all of its holes, which could take days.
             if file.size > _SUSPECT_BYTES and file.size > shutil.disk_usage(self._workspace.root).total:
@@ -117,31 +91,14 @@ class MergedUploader:
                 )
         return folder
 
-    def _places(self) -> dict[str, Path | None]:
-        """Return a map from each folder that the job saw to where it is on this host, for following the job's links.
-
-        A link that the job made names a path as the job saw it, such as /tmp/best.pt, and this agent is outside the
-        sandbox. The value is None for a folder whose files are not the job's own, such as /usr or an input.
-        """
-        plan = self._plan
-        workspace = self._workspace
-        ml = workspace.ml.resolve()
-        root = workspace.sandbox_root.resolve()
-        places: dict[str, Path | None] = {}
-        if root.exists():  # The job had a sandbox, with its own /tmp, /root and /var/tmp.
-            # Its other top-level folders are the machine's.
-            places = {f"/{name}": None for name in os.listdir("/") if name not in ("tmp", "root")}
-            places |= {"/": root, "/root/.cache": None, "/var/tmp": root.with_name(f"{root.name}-var-tmp")}
-        # These folders of /opt/ml hold files that are not the job's own.
-        borrowed = [POOL_CACHE, *(os.path.relpath(each.path, ML_ROOT) for each in plan.inputs)]
-        # A sandbox shows `ml` as /opt/ml. A plain process sees it under its own path, or its real one.
-        for seen in (ML_ROOT, str(workspace.ml), str(ml)):
-            places[seen] = ml
-            places |= {os.path.normpath(f"{seen}/{name}"): None for name in borrowed}
-        # A checkpoint folder outside /opt/ml is kept in a place of its own.
-        if plan.checkpoints and workspace.checkpoint_folder(plan.checkpoints) == workspace.checkpoints:
-            places[os.path.normpath(plan.checkpoints.local_path)] = workspace.checkpoints.resolve()
-        return places
+    def _add_failure_file(self, files: list[OutputFile], ending: Ending) -> None:
+        """Add the file `failure`, which the SDKs' local mode packs with the output."""
+        if any(file.name == "failure" for file in files):
+            return
+        path = self._workspace.scratch / "failure"
+        text = ending.failure_text or f"{ending.message}\nExitCode {ending.exit_code}\n".lstrip()
+        size = path.write_bytes(text.encode())
+        files.append(OutputFile("failure", stat.S_IFREG | 0o644, size, path.stat().st_mtime, str(path)))
 
     def _with_other_hosts(self, own: list[OutputFile], number: int) -> list[OutputFile]:
         """Return this host's files merged with the other hosts'. `number` is the output's index in `outputs`."""
@@ -163,12 +120,20 @@ class MergedUploader:
                 )
         return list(merged.values())
 
+    def _upload_result(self, output: MergedOutput, files: Sequence[OutputFile]) -> None:
+        """Upload all hosts' files to the output's own location, one by one or as an archive."""
+        if not output.archive:
+            self._upload_loose(output, files)
+        elif files or output.archive_if_empty:
+            self._upload_archive(files, output.location)
+
     def _upload_archive(self, files: Sequence[OutputFile], location: Location) -> None:
         with self._transfer.new_outbox_file() as outbox_file:
             packing.pack(files, cast(IO[bytes], outbox_file))
         self._transfer.publish([(location, outbox_file)])
 
     def _upload_loose(self, output: MergedOutput, files: Sequence[OutputFile]) -> None:
+        """Upload each regular file by itself, under its name."""
         changes: list[Change] = []
         location = output.location
         limit_bytes = name_limit_bytes(location)
@@ -193,8 +158,18 @@ class MergedUploader:
             changes.append((location.child(key), outbox_file))
         self._transfer.publish(changes)
 
+    def _report_left_out(self) -> None:
+        """Give a notice for each optional output that lacks files. Then raise if a required one does."""
+        for output, problem in self._left_out.items():
+            if not output.required:
+                self._reporter.notice(problem)
+        for output, problem in self._left_out.items():
+            if output.required:
+                raise TrainshedError(problem)
 
-def _lost_link(path: str, folder: OutputFolder) -> str:
+
+def _describe_lost_link(path: str, folder: OutputFolder) -> str:
+    """Return a message about the first link that could not be followed, in the output at `path`."""
     name, target = next(iter(folder.lost_links.items()))
     link = f"{path}/{name}".rstrip("/")
     return (

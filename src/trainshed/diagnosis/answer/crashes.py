@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from trainshed.diagnosis.evidence.clues import LogScan
-from trainshed.diagnosis.evidence.tracebacks import users_frame
+from trainshed.diagnosis.evidence.tracebacks.frames import users_frame
 from trainshed.model.diagnosis import Diagnosis, Frame
 
 

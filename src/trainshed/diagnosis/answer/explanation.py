@@ -28,7 +28,7 @@ from trainshed.diagnosis.answer.wording import Wording
 from trainshed.diagnosis.evidence import outcome
 from trainshed.diagnosis.evidence.chains import Blame, raised_in_launcher
 from trainshed.diagnosis.evidence.clues import Clue, LogScan
-from trainshed.diagnosis.evidence.tracebacks import users_frame
+from trainshed.diagnosis.evidence.tracebacks.frames import users_frame
 from trainshed.diagnosis.names import shortened
 from trainshed.diagnosis.rules.loading import Rule
 from trainshed.diagnosis.verdicts import cause_absent

@@ -7,7 +7,7 @@ missing has no value. A "place" reads like "train.py, line 7", and a "source" is
 import re
 from collections.abc import Sequence
 
-from trainshed.diagnosis.evidence.tracebacks import place_of, users_frame
+from trainshed.diagnosis.evidence.tracebacks.frames import place_of, users_frame
 from trainshed.diagnosis.names import package_of
 from trainshed.model.diagnosis import Frame
 

@@ -20,7 +20,7 @@ import re
 from typing import NamedTuple
 
 from trainshed.diagnosis.evidence.clues import Clue
-from trainshed.diagnosis.evidence.tracebacks import users_frame
+from trainshed.diagnosis.evidence.tracebacks.frames import users_frame
 
 # The file of a frame in the program that submitted the job.
 _SDK_FRAME = re.compile(

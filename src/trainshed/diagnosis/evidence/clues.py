@@ -27,12 +27,8 @@ from trainshed.diagnosis.evidence.messages import (
     recovers,
     undoubled,
 )
-from trainshed.diagnosis.evidence.tracebacks import (
-    Traceback,
-    find_tracebacks,
-    last_places,
-    place_of,
-)
+from trainshed.diagnosis.evidence.tracebacks.finder import Traceback, find_tracebacks
+from trainshed.diagnosis.evidence.tracebacks.frames import last_places, place_of
 from trainshed.diagnosis.rules.loading import Role
 from trainshed.diagnosis.rules.matching import Hit, Matcher
 from trainshed.diagnosis.text.lines import Line

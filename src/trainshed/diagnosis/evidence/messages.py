@@ -12,7 +12,8 @@ joined.
 import re
 from collections.abc import Sequence
 
-from trainshed.diagnosis.evidence.tracebacks import Traceback, named_exceptions
+from trainshed.diagnosis.evidence.tracebacks.exception_names import named_exceptions
+from trainshed.diagnosis.evidence.tracebacks.finder import Traceback
 from trainshed.diagnosis.text.lines import Line
 
 _MESSAGE_LINES = 8

@@ -12,7 +12,7 @@ from trainshed.diagnosis.evidence.aftermath import Aftermath
 from trainshed.diagnosis.evidence.chains import Blame, cleans_up, raised_in_job, raised_in_launcher
 from trainshed.diagnosis.evidence.clues import Clue, LogScan
 from trainshed.diagnosis.evidence.tiers import is_after_the_end, precedes_a_kill
-from trainshed.diagnosis.evidence.tracebacks import users_frame
+from trainshed.diagnosis.evidence.tracebacks.frames import users_frame
 
 
 def is_ruled_out(blame: Blame, scan: LogScan, aftermath: Aftermath) -> bool:

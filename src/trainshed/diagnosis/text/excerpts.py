@@ -1,20 +1,18 @@
 """Reduces a log of any size to a bounded set of excerpts, in one pass.
 
-A small log is kept whole. Of a large one we keep the start, the end, and the surroundings of the first and
-last few distinct lines that hold each alarm. An alarm is a word such as "Error:", and a hit is one of its places.
-
-A window is the bytes that are kept around one hit. An export is a log that a tool saved in a structured
-form, such as CloudWatch's JSON or CSV.
+A small log is kept whole. Of a large one we keep the start (the head), the end (the tail), and a few windows between
+them. An alarm is a word such as "Error:", a hit is one place where it stands, and a window is the bytes around a hit.
+Each alarm keeps the windows of its first and last few hits.
 
 `take_excerpts` works in these steps:
 
-1. It appends each block to the bytes that it holds.
-2. Whenever those outgrow the head and the tail together, `_sift` keeps the windows in them and drops all but the
+1. It appends each block of the log to the bytes that it holds.
+2. Whenever those outgrow the head and the tail together, a `_Sifter` keeps the windows in them and drops all but the
    tail. The first time, it also keeps the head.
 3. At the end, the head, the windows and the bytes still held are joined wherever they touch.
 """
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -22,7 +20,7 @@ _HEAD_BYTES = 64 << 10
 _TAIL_BYTES = 384 << 10
 _MARGIN_BYTES = 5 << 10  # Kept on each side of a hit.
 _KEPT_AT_EACH_END = 5  # How many of the first, and of the last, hits of each alarm are kept.
-_HITS_PER_BLOCK = 1000
+_MAX_HITS_PER_SCAN = 1000  # Further hits are passed over, so that a flood of errors is quick to read.
 # Hits are told apart by their shape: the first `_SHAPE_LETTERS` letters in the `_SHAPE_BYTES` that start at the hit.
 # So "Error: step 7" and "Error: step 8" have one shape.
 _SHAPE_BYTES = 160
@@ -57,7 +55,10 @@ _NOT_LETTERS = bytes(byte for byte in range(256) if not bytes([byte]).isalpha())
 
 
 class KeptEvent(NamedTuple):
-    """One event of an export, such as a row of CSV, that lies in an excerpt."""
+    """One event of an export, such as a row of CSV, that lies in an excerpt.
+
+    An export is a log that a tool saved in a structured form, such as CloudWatch's JSON or CSV. `exports.py` reads it.
+    """
 
     line: int  # The line of the file on which it starts.
     time: str  # "YYYY-MM-DD HH:MM:SS" and finer digits, or empty.
@@ -88,20 +89,46 @@ def take_excerpts(
 
     `first_line` is the number of the first block's first line.
     """
-    windows_by_alarm: dict[bytes, _AlarmWindows] = {}
-    head: list[_Span] = []
-    held = _Span(0, first_line, b"")  # What is read and not yet dropped. In the end it is the log's tail.
+    sifter = _Sifter(more_alarms)
+    held = _Span(offset=0, first_line=first_line, data=b"")  # What is read and not yet dropped.
     for block in blocks:
-        if len(held.data) > _HEAD_BYTES + _TAIL_BYTES:
-            held = _sift(held, windows_by_alarm, head, more_alarms)
+        held = sifter.sift(held)
         held = held._replace(data=held.data + block)
-    if len(held.data) > _HEAD_BYTES + _TAIL_BYTES:
-        held = _sift(held, windows_by_alarm, head, more_alarms)
-    windows = [span for kept in windows_by_alarm.values() for span in (*kept.first, *kept.last)]
-    return [
-        Excerpt(span.first_line, span.data.decode("utf-8", "replace"))
-        for span in _merged([*head, *windows, held])
-    ]
+    tail = sifter.sift(held)
+    spans = _merged([*sifter.kept(), tail])
+    return [Excerpt(span.first_line, span.data.decode("utf-8", "replace")) for span in spans]
+
+
+class _Sifter:
+    """Keeps the head and the windows of the bytes that are about to be dropped."""
+
+    def __init__(self, more_alarms: Callable[[bytes], Iterable[bytes]]) -> None:
+        self._more_alarms = more_alarms
+        self._head: _Span | None = None  # None until something is dropped.
+        self._windows_by_alarm: defaultdict[bytes, _AlarmWindows] = defaultdict(_AlarmWindows)
+
+    def sift(self, held: _Span) -> _Span:
+        """Return what must still be held: all of it while it is small, and otherwise only its tail."""
+        if len(held.data) <= _HEAD_BYTES + _TAIL_BYTES:
+            return held
+        if self._head is None:
+            self._head = held._replace(data=held.data[:_HEAD_BYTES])
+        tail_start = len(held.data) - _TAIL_BYTES
+        # A hit needs a margin before it. So the next search skips the tail's first margin, and this one covers it.
+        end = tail_start + _MARGIN_BYTES
+        for alarm in _ALARMS:
+            self._windows_by_alarm[alarm].scan(held, alarm, end)
+        # The extra margin at the end shows the whole of a word that starts just before `end`.
+        for alarm in self._more_alarms(held.data[_MARGIN_BYTES : end + _MARGIN_BYTES]):
+            self._windows_by_alarm[_OTHER_ALARMS].scan(held, alarm, end)
+        return _slice(held, tail_start, len(held.data))
+
+    def kept(self) -> list[_Span]:
+        """Return the head and all windows, in no order."""
+        spans = [] if self._head is None else [self._head]
+        for windows in self._windows_by_alarm.values():
+            spans += [*windows.first, *windows.last]
+        return spans
 
 
 class _AlarmWindows:
@@ -123,9 +150,9 @@ class _AlarmWindows:
         """Yield the offset of each hit whose shape is new, from `_MARGIN_BYTES` up to `end`."""
         if len(self._shapes) > _REMEMBERED_SHAPES:
             self._shapes.clear()
-        # The first `_MARGIN_BYTES` are part of the head, or were searched last time. Each search starts at `hit + 1`.
+        # Start after the first margin, which is in the head or was searched last time.
         hit = _MARGIN_BYTES - 1
-        for _ in range(_HITS_PER_BLOCK):
+        for _ in range(_MAX_HITS_PER_SCAN):
             hit = data.find(alarm, hit + 1, end + len(alarm))
             if hit < 0:
                 return
@@ -133,30 +160,6 @@ class _AlarmWindows:
             if shape not in self._shapes:
                 self._shapes.add(shape)
                 yield hit
-
-
-def _sift(
-    held: _Span,
-    windows_by_alarm: dict[bytes, _AlarmWindows],
-    head: list[_Span],
-    more_alarms: Callable[[bytes], Iterable[bytes]],
-) -> _Span:
-    """Search all but the tail of what is held, and return the tail.
-
-    What is found goes into `windows_by_alarm`. The first call also puts the log's start into `head`.
-    """
-    if not head:
-        head.append(held._replace(data=held.data[:_HEAD_BYTES]))
-    cut = len(held.data) - _TAIL_BYTES
-    # The search goes one margin into the tail, and the next one starts there. So a margin is held before every hit.
-    end = cut + _MARGIN_BYTES
-    for alarm in _ALARMS:
-        windows = windows_by_alarm.setdefault(alarm, _AlarmWindows())
-        windows.scan(held, alarm, end)
-    for alarm in more_alarms(held.data[_MARGIN_BYTES : end + _MARGIN_BYTES]):
-        windows = windows_by_alarm.setdefault(_OTHER_ALARMS, _AlarmWindows())
-        windows.scan(held, alarm, end)
-    return _slice(held, cut, len(held.data))
 
 
 def _window(span: _Span, hit: int) -> _Span:

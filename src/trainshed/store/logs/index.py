@@ -8,9 +8,9 @@ The rows are the truth. A file may run on past the size in its row, after a roll
 writes over that part.
 
 A log that has reached its size cap loses its middle. Its start, the head, is kept for good. The rest of the file
-becomes a ring, in which new output overwrites the oldest, and which holds the log's last lines, the tail. Offsets and
-line numbers go on counting all that was printed, and `streams.py` turns an offset into a position in the file. The
-first chunk that was dropped keeps its row, and reads as a line that says how much is missing.
+becomes a ring: writing goes round in it, and overwrites the oldest output. So the ring holds the log's last lines, the
+tail. Offsets and line numbers go on counting all that was printed, and `streams.py` turns an offset into a position in
+the file. The first chunk that was dropped keeps its row, and reads as a line that says how much is missing.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ import heapq
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
@@ -81,27 +81,19 @@ class Logs:
 
         # A stream's times never go backwards, even if the clock does.
         at_ms = max(int(at * 1000), stream.last_ms)
-        rows = []
-        start = 0
-        line = stream.line_count
-        while start < len(lines):
-            # A chunk takes its share of bytes, and then the rest of the line that this ends in.
-            last_byte = min(start + _CHUNK_BYTES, len(lines)) - 1
-            end = lines.index(b"\n", last_byte) + 1
-            count = lines.count(b"\n", start, end)
-            rows.append((stream.id, at_ms, stream.size_bytes + start, end - start, line, count))
-            start = end
-            line += count
+        rows, line_count = _split_into_chunks(stream, at_ms, lines)
+        size_bytes = stream.size_bytes + len(lines)
         with self._database.transaction():
             self._database.executemany("INSERT INTO log_chunks VALUES (?, ?, ?, ?, ?, ?)", rows)
             self._database.execute(
                 "UPDATE log_streams SET size_bytes = ?, line_count = ?, first_ms = coalesce(first_ms, ?),"
                 " last_ms = ? WHERE id = ?",
-                (stream.size_bytes + len(lines), line, at_ms, at_ms, stream.id),
+                (size_bytes, line_count, at_ms, at_ms, stream.id),
             )
-            is_over_cap = max_bytes and stream.size_bytes + len(lines) > max_bytes
-            if stream.ring_bytes or is_over_cap:
-                self._drop_middle(self.stream_numbered(stream.id), max_bytes or 0)
+            if stream.ring_bytes:  # It has reached its cap before.
+                self._drop_middle(self.stream_numbered(stream.id))
+            elif max_bytes and size_bytes > max_bytes:
+                self._drop_middle(self._with_head_and_ring(self.stream_numbered(stream.id), max_bytes))
 
     def append_if_possible(self, job_id: str, host: str, at: float, lines: bytes) -> None:
         """Append lines unless the file cannot be written, so that a full disk does not hold up a job's ending."""
@@ -128,7 +120,7 @@ class Logs:
         data = self.content(stream, first).split(b"\n", skipped_lines)[-1]
         data += self._read_chunks(stream, first.start + first.size_bytes, max_bytes - len(data))
         last_newline = data.rfind(b"\n", 0, max_bytes)
-        if last_newline == -1:
+        if last_newline == -1:  # The first line alone is longer than `max_bytes`.
             last_newline = data.index(b"\n")
         return data[: last_newline + 1]
 
@@ -140,9 +132,9 @@ class Logs:
         return first_line + lines.count(b"\n")
 
     def tail(self, job_id: str, host: str, max_bytes: int) -> tuple[int, bytes]:
-        """Return the number of the first of the last lines that fit in `max_bytes`, and those lines.
+        """Return a line's number, and the log from that line to its end, in at most `max_bytes`.
 
-        A last line that is too long loses its start.
+        If the last line alone is longer than that, only its end is returned.
         """
         stream = self._find(job_id, host)
         if stream is None or not stream.size_bytes:
@@ -153,8 +145,8 @@ class Logs:
         data = self._read_chunks(stream, start, stream.size_bytes - start)
         if len(data) > max_bytes:
             earliest = len(data) - max_bytes
-            whole_lines = data[data.index(b"\n", earliest - 1) + 1 :]
-            data = whole_lines or data[earliest:]
+            line_start = data.index(b"\n", earliest - 1) + 1  # Of the first line that fits whole.
+            data = data[line_start:] if line_start < len(data) else data[earliest:]
         return stream.line_count - data.count(b"\n"), data
 
     async def sync(self, job_id: str) -> None:
@@ -203,7 +195,8 @@ class Logs:
         values: list[object] = [log_group]
         if after is not None:
             conditions.append(comes_later(columns, descending=descending))
-            values += after if by_activity else after[1:]
+            last_ms, name = after
+            values += [last_ms, name] if by_activity else [name]
         if prefix:
             conditions.append("name >= ? AND name < ?")
             values += [prefix, prefix + LAST_CHARACTER]
@@ -243,9 +236,8 @@ class Logs:
         order = sort_order(["at_ms", "start"], descending=backward)
         query = f"stream_id = ? AND (at_ms, start) {onward} (?, ?) ORDER BY {order}"
         runs = []
-        for stream in streams:
-            # Each stream is queried by itself, and the results are merged.
-            # `bound` stands in for the cursor's offset in this stream's query.
+        for stream in streams:  # Each is queried by itself, and the results are merged.
+            # The query compares no ids. So `bound` is an offset that puts this stream's chunks where its id would.
             if stream.id == stream_id:
                 bound = start
             elif stream.id > stream_id:
@@ -276,25 +268,27 @@ class Logs:
             lines.append(checked_lines(chunk, data[offset : offset + chunk.size_bytes]))
         return b"".join(lines)
 
-    def _drop_middle(self, stream: Stream, max_bytes: int) -> None:
-        """Forget the chunks between the head and the tail. The first call fixes the size of both.
+    def _with_head_and_ring(self, stream: Stream, max_bytes: int) -> Stream:
+        """Return a stream that has just passed its cap, with the sizes that its head and its ring keep from now on.
 
-        With a cap of 100 MB, the head is the first 25 MB and the tail the newest 75 MB, to the nearest chunk. Only
-        the first call uses `max_bytes`.
+        With a cap of 100 MB, the head is the first 25 MB and the tail the newest 75 MB, to the nearest chunk.
         """
-        if not stream.ring_bytes:
-            first_dropped = self._last_chunk_at(stream, "start", int(max_bytes * _HEAD_SHARE))
-            stream = replace(
-                stream,
-                head_bytes=first_dropped.start,
-                head_lines=first_dropped.first_line,
-                ring_bytes=stream.size_bytes - first_dropped.start + _RING_SLACK_BYTES,
-            )
+        first_dropped = self._last_chunk_at(stream, "start", int(max_bytes * _HEAD_SHARE))
+        return replace(
+            stream,
+            head_bytes=first_dropped.start,
+            head_lines=first_dropped.first_line,
+            ring_bytes=stream.size_bytes - first_dropped.start + _RING_SLACK_BYTES,
+        )
+
+    def _drop_middle(self, stream: Stream) -> None:
+        """Forget the chunks between the head and the tail, and save the bounds of both."""
         tail_bytes = stream.ring_bytes - _RING_SLACK_BYTES
         tail = self._last_chunk_at(stream, "start", stream.size_bytes - tail_bytes)
         # While the tail still touches the head, nothing is dropped.
         if tail.start > stream.head_bytes:
             stream = replace(stream, tail_start=tail.start, tail_line=tail.first_line)
+        # The chunk that starts at `head_bytes` keeps its row, to stand for all that is dropped.
         self._database.execute(
             "DELETE FROM log_chunks WHERE stream_id = ? AND start > ? AND start < ?",
             (stream.id, stream.head_bytes, stream.tail_start),
@@ -312,7 +306,7 @@ class Logs:
             ),
         )
 
-    def _last_chunk_at(self, stream: Stream, column: str, value: int) -> Chunk:
+    def _last_chunk_at(self, stream: Stream, column: Literal["start", "first_line"], value: int) -> Chunk:
         """Return the chunk that holds a byte offset, if `column` is "start", or a line, if it is "first_line"."""
         query = f"stream_id = ? AND {column} <= ? ORDER BY {column} DESC LIMIT 1"
         return next(self._chunks(query, stream.id, value))
@@ -325,3 +319,19 @@ class Logs:
 
     def _chunks(self, condition: str, *values: Any) -> Iterator[Chunk]:
         return (Chunk(*row) for row in self._database.execute(f"{_CHUNK} WHERE {condition}", values))
+
+
+def _split_into_chunks(stream: Stream, at_ms: int, lines: bytes) -> tuple[list[tuple[int, ...]], int]:
+    """Return the rows of `log_chunks` for lines that are added to a stream, and the stream's new count of lines."""
+    rows: list[tuple[int, ...]] = []
+    start = 0
+    line = stream.line_count
+    while start < len(lines):
+        # A chunk takes `_CHUNK_BYTES`, and then the rest of the line in which those end.
+        last_byte = min(start + _CHUNK_BYTES, len(lines)) - 1
+        end = lines.index(b"\n", last_byte) + 1
+        count = lines.count(b"\n", start, end)
+        rows.append((stream.id, at_ms, stream.size_bytes + start, end - start, line, count))
+        start = end
+        line += count
+    return rows, line

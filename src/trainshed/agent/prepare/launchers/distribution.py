@@ -22,8 +22,8 @@ from trainshed.guest.function import RANKED_VARIABLE, SPARK_PARAMETER
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.plans.plan import HostPlan, ToolkitScript
 
-# A flag is on if the hyperparameter sagemaker_FLAG_enabled is. The first that is on applies. Each has its name
-# in the SDK's `distribution`, for messages.
+# Each key is a flag, which the hyperparameter sagemaker_FLAG_enabled turns on. If several are on, the first applies.
+# Its value is what the user wrote in the SDK's `distribution`, for messages.
 _FLAGS = {
     "mpi": "mpi",
     "pytorch_ddp": "pytorchddp",
@@ -41,10 +41,10 @@ def distribute(
 ) -> Launcher:
     """Return this host's launcher. `argv` and `variables` are those of the script or function as one process."""
     assert isinstance(plan.program, ToolkitScript)
-    facts = json.loads(variables["SM_TRAINING_ENV"])
-    settings = facts["additional_framework_parameters"]
+    facts = json.loads(variables["SM_TRAINING_ENV"])  # The toolkit's description of the job.
+    settings = facts["additional_framework_parameters"]  # The `sagemaker_*` hyperparameters.
     is_function = plan.program.entry_point is None
-    if is_function and SPARK_PARAMETER in settings:
+    if is_function and SPARK_PARAMETER in settings:  # The function is to run under Spark.
         command = guest_command(guest_copy, "spark", *settings[SPARK_PARAMETER], *argv[1:])
         return Launcher(argv=command, shown=argv, variables=host_group_of(plan, plan.hosts).variables())
     flags = [flag for flag in _FLAGS if settings.get(f"sagemaker_{flag}_enabled")]
@@ -79,44 +79,38 @@ def _launcher(
     if flag == "pytorch_xla_multi_worker":
         raise AttemptFailed("The distribution pytorchxla is not supported.", "Use torch_distributed.")
     if flag == "parameter_server":
-        if "mxnet" in (facts["framework_module"] or ""):
-            raise AttemptFailed(
-                "MXNet's parameter servers are not supported.",
-                "Leave the distribution out and train on one host, or run MXNet's image in a container.",
-            )
+        _refuse_mxnet(facts)
         return tensorflow.parameter_server(plan, guest_copy, group, argv)
     if flag == "multi_worker_mirrored_strategy":
         return tensorflow.mirrored(plan, group, argv)
     per_host = _ranks_per_host(plan, settings, is_function=not entry_point)
-    argv = without_separator(argv)
+    argv = without_separator(argv)  # `python -- SCRIPT` becomes `python SCRIPT`.
     if flag == "torch_distributed":
-        # Code that has a setup.py is installed, and started with `python -m`.
-        if entry_point and (argv[1] == "-m" or not entry_point.endswith(".py")):
-            raise AttemptFailed(
-                f"As on AWS, torch_distributed needs a .py entry point in code with no setup.py: {entry_point}.",
-                "Change that, or leave the distribution out and call torchrun from a shell script.",
-            )
+        _require_python_file(entry_point, argv)
         return torchrun(plan, guest_copy, group, argv, per_host)
     if not entry_point:  # A remote function.
         return mpirun(plan, guest_copy, group, argv, per_host, for_torch=True)
-    # What is left is `mpi` itself, or one of the two flags for which AWS starts PyTorch's ranks with mpirun.
-    is_plain_mpi = flag == "mpi"
-    options_prefix = "sagemaker_mpi" if is_plain_mpi else "sagemaker_distributed_dataparallel"
-    # Without a sandbox, the paths in the SM_ variables are one host's own, and must not go to the others.
-    has_sandbox = facts["model_dir"] == "/opt/ml/model"
-    forwarded = [name for name in variables if name.startswith("SM_")] if has_sandbox else []
+    forwarded = _forwarded_variables(variables, facts)
+    if flag == "mpi":
+        total = _count(settings, "sagemaker_mpi_num_processes")
+        options = ("--tag-output", *_options(settings, "sagemaker_mpi_custom_mpi_options"))
+        return mpirun(
+            plan, guest_copy, group, argv, per_host, total=total, options=options, forwarded=forwarded
+        )
+    # The flags left are pytorch_ddp and distributed_dataparallel. For both, AWS starts PyTorch's ranks with mpirun.
+    options = ("--tag-output", *_options(settings, "sagemaker_distributed_dataparallel_custom_mpi_options"))
     launcher = mpirun(
-        plan,
-        guest_copy,
-        group,
-        argv,
-        per_host,
-        total=_count(settings, "sagemaker_mpi_num_processes") if is_plain_mpi else None,
-        options=("--tag-output", *_options(settings, f"{options_prefix}_custom_mpi_options")),
-        forwarded=forwarded,
-        for_torch=not is_plain_mpi,
+        plan, guest_copy, group, argv, per_host, options=options, forwarded=forwarded, for_torch=True
     )
-    return launcher if is_plain_mpi else replace(launcher, notices=(_NO_SMDDP,))
+    return replace(launcher, notices=(_NO_SMDDP,))
+
+
+def _refuse_mxnet(facts: Any) -> None:
+    if "mxnet" in (facts["framework_module"] or ""):
+        raise AttemptFailed(
+            "MXNet's parameter servers are not supported.",
+            "Leave the distribution out and train on one host, or run MXNet's image in a container.",
+        )
 
 
 def _ranks_per_host(plan: HostPlan, settings: Mapping[str, Any], *, is_function: bool) -> int:
@@ -127,6 +121,25 @@ def _ranks_per_host(plan: HostPlan, settings: Mapping[str, Any], *, is_function:
         return len(plan.gpus)
     # Without GPUs, the SDK's @remote starts a rank for each core, and the toolkit starts only one.
     return (os.cpu_count() or 1) if is_function else 1
+
+
+def _require_python_file(entry_point: str | None, argv: tuple[str, ...]) -> None:
+    """Raise AttemptFailed if the job has an entry point that is not started as `python SCRIPT.py`."""
+    if not entry_point:
+        return
+    is_module = argv[1] == "-m"  # Code that has a setup.py is installed, and started with `python -m`.
+    if is_module or not entry_point.endswith(".py"):
+        raise AttemptFailed(
+            f"As on AWS, torch_distributed needs a .py entry point in code with no setup.py: {entry_point}.",
+            "Change that, or leave the distribution out and call torchrun from a shell script.",
+        )
+
+
+def _forwarded_variables(variables: Mapping[str, str], facts: Any) -> list[str]:
+    """Return the names of the variables that mpirun is to hand from the master to all ranks."""
+    # Without a sandbox, the paths in the SM_ variables are one host's own, and must not go to the others.
+    has_sandbox = facts["model_dir"] == "/opt/ml/model"
+    return [name for name in variables if name.startswith("SM_")] if has_sandbox else []
 
 
 def _count(settings: Mapping[str, Any], name: str) -> int | None:

@@ -6,6 +6,7 @@ A hidden entry is one in a linked folder that cannot be served as an object, suc
 
 import asyncio
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -23,7 +24,7 @@ from trainshed.service.jobs.ledger import Ledger
 from trainshed.service.process.addresses import Addresses
 from trainshed.service.process.live_config import LiveConfig
 from trainshed.service.results.ownership import refuse_registry_bucket
-from trainshed.store.links.base import Hidden
+from trainshed.store.links.base import Hidden, LinkedBucket
 from trainshed.store.links.outside import LinkedOutside
 from trainshed.store.objects.records import Bucket, StoredObject
 from trainshed.store.store import Store
@@ -57,7 +58,9 @@ class BucketRoutes:
         """
         objects = self.store.objects
         query = call.request.query
-        bucket, prefix, after = (query.get(name, "") for name in ("bucket", "prefix", "after"))
+        bucket = query.get("bucket", "")
+        prefix = query.get("prefix", "")
+        after = query.get("after", "")
         if not objects.has_bucket(bucket):
             raise NotFound(f"The bucket {bucket!r} does not exist.", advice_on_missing(bucket))
         linked = objects.links.get(bucket)
@@ -69,25 +72,14 @@ class BucketRoutes:
             page = [entry for entry in entries if isinstance(entry, StoredObject)]
         if "needed_prefix" in query:
             _refuse_hidden_data(bucket, hidden, query["needed_prefix"])
-        link_kind = "folder" if linked else None
         if isinstance(linked, LinkedOutside):
-            link_kind = "outside"
-            # The caller may read the cached files directly, unseen by the cache.
+            # An agent may read the cached files directly, so the cache would not learn that they are in use.
             await linked.mark_used(page)
-        path_of = (linked or objects).path
+        path_of = linked.path if linked else objects.path
         return {
-            "objects": [
-                {
-                    "key": o.key,
-                    "size": o.size,
-                    "etag": o.etag,
-                    "modified_at": o.modified_at,
-                    "path": str(path_of(o)),
-                }
-                for o in page
-            ],
+            "objects": _describe_objects(page, path_of),
             "more": len(page) >= _OBJECT_PAGE,
-            "link": link_kind,
+            "link": _link_kind(linked),
             "hidden": [f"{each.key}: {each.reason}" for each in hidden[:_MAX_HIDDEN_SHOWN]],
         }
 
@@ -139,8 +131,9 @@ class BucketRoutes:
         linked = self.store.objects.links.get(bucket.name)
         if linked is None:
             return {"name": bucket.name, "target": None, "writable": True, "size_bytes": bucket.size_bytes}
-        described = {"name": bucket.name, "target": linked.link.target, "writable": linked.link.writable}
-        if isinstance(linked, LinkedOutside) and isinstance(link := linked.link, OutsideLink):
+        link = linked.link
+        described = {"name": bucket.name, "target": link.target, "writable": link.writable}
+        if isinstance(linked, LinkedOutside) and isinstance(link, OutsideLink):  # Each implies the other.
             cache = {"cached_bytes": await linked.cached_bytes(), "cache_limit_bytes": link.cache_bytes}
             return {**described, "profile": link.profile, "anonymous": link.anonymous, **cache}
         return described
@@ -162,7 +155,7 @@ class BucketRoutes:
                 "Choose another name, or empty the bucket.",
             )
         if linked and link.writable:
-            return  # Jobs can go on writing to the same target.
+            return  # The same target is linked again for writing, so the jobs that write there can go on.
         self._require_no_writers(name)
 
     def _require_no_writers(self, name: str) -> None:
@@ -173,6 +166,25 @@ class BucketRoutes:
                     f"The job {job.name} has not ended, and writes to the bucket {name}.",
                     "Wait for it, or stop it.",
                 )
+
+
+def _describe_objects(page: list[StoredObject], path_of: Callable[[StoredObject], object]) -> list[Answer]:
+    return [
+        {
+            "key": stored.key,
+            "size": stored.size,
+            "etag": stored.etag,
+            "modified_at": stored.modified_at,
+            "path": str(path_of(stored)),
+        }
+        for stored in page
+    ]
+
+
+def _link_kind(linked: LinkedBucket | None) -> str | None:
+    if linked is None:
+        return None
+    return "outside" if isinstance(linked, LinkedOutside) else "folder"
 
 
 def _refuse_hidden_data(bucket: str, hidden: list[Hidden], prefix: str) -> None:
@@ -191,7 +203,7 @@ def _real_folder(path: str, home: Path) -> str:
     if not os.path.isabs(path) or "\0" in path:
         raise TrainshedError(f"{path!r} is not an absolute path.")
     real = os.path.realpath(path)
-    is_utf8 = real == real.encode(errors="replace").decode()
+    is_utf8 = real == real.encode(errors="replace").decode()  # A byte that is not UTF-8 comes back as "?".
     if not is_utf8:
         raise TrainshedError(f"The path {real!r} is not UTF-8.", "Rename the folder.")
     for private in (home, Path.home() / ".aws", Path.home() / ".ssh"):
@@ -213,17 +225,21 @@ def _check_outside(link: OutsideLink, own_endpoint: str) -> None:
         )
     if link.prefix and (not link.prefix.endswith("/") or ".." in link.prefix.split("/")):
         raise TrainshedError(f"The prefix {link.prefix!r} must end with a slash, and have no '..' part.")
-    if link.endpoint_url is None:
-        return
+    if link.endpoint_url is not None:
+        _check_endpoint(link.endpoint_url, own_endpoint)
+
+
+def _check_endpoint(endpoint: str, own_endpoint: str) -> None:
+    """Raise unless the endpoint is a plain HTTP or HTTPS URL of a server other than this one."""
     try:
-        url = urlsplit(link.endpoint_url)
+        url = urlsplit(endpoint)
         has_credentials = "@" in url.netloc
         is_valid = url.scheme in ("http", "https") and url.hostname and url.port != 0 and not has_credentials
-    except ValueError:  # Reading `url.port` raises it too, if the port is not a number in range.
+    except ValueError:  # Reading `url.port` raises it too, if the port is not a number from 0 to 65535.
         is_valid = False
     if not is_valid:
         raise TrainshedError(
             "The endpoint is not a plain URL.", "Write http://HOST:PORT, with no keys in it."
         )
     if url.port == urlsplit(own_endpoint).port and url.hostname in ("127.0.0.1", "localhost"):
-        raise TrainshedError(f"{link.endpoint_url} is trainshed itself.", "Name the other store's endpoint.")
+        raise TrainshedError(f"{endpoint} is trainshed itself.", "Name the other store's endpoint.")

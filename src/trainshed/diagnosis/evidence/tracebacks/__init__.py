@@ -1,0 +1,1 @@
+"""Reads the Python tracebacks in a log. Start with finder.py."""
