@@ -1,25 +1,27 @@
 """Decides when to take a generation of the checkpoint folder: while the job runs, at a signal, and at its end.
 
-A generation is a stored state of the folder that lies between two of the job's saves. A thread looks at the
-folder again and again. Once no file is being saved and the folder has rested, that is, not changed for a
-while, it takes a snapshot and gives it to the outbox. A job that is always too quick for that is frozen, with
-SIGSTOP, for the moment that it takes to open the files.
+A generation is a stored state of the folder that lies between two of the job's saves. A thread makes each in
+four steps:
 
-A look is one observation of the folder (observer.py). It sorts the files that have changed since the last
-generation into four sets:
+1. It looks at the folder again and again (observer.py), with pauses between the looks (pacing.py).
+2. It waits until the folder has news (a change worth storing), no file is being saved, and the folder has rested,
+   that is, not changed for a while.
+3. It pins the changed files: it opens them, so that they can be copied whatever the job does next (snapshot.py). A
+   job that is too quick for that is frozen, with SIGSTOP, for the moment that it takes.
+4. It gives the copies, a snapshot, to the outbox, which passes them on to the service (outbox.py).
+
+A look sorts the files that have changed since the last generation into four sets:
 
 - `closed`: nobody has them open for writing.
 - `saving`: they are open as part of a save. The folder is "whole" only while there are none.
 - `logs`: open logs and SQLite databases, which are valid at any moment.
 - `left_open`: other files that have stayed open across a whole save, and so are no part of one.
 
-To pin a file is to open it, so that it can be copied whatever the job does next (snapshot.py). The outbox
-passes a finished snapshot on to the service (outbox.py). It remembers what it has sent: `stored` is the state
-that a retry would get, and `unfinished` has the files that were sent although the job has never closed them.
+The outbox remembers what it has sent: `stored` is the state that a retry would get, and `unfinished` has the files
+that were sent although the job has never closed them.
 """
 
 import os
-import random
 import signal
 import stat
 import threading
@@ -31,6 +33,7 @@ from pathlib import Path
 
 import psutil
 
+from trainshed.agent.checkpoints import pacing
 from trainshed.agent.checkpoints.databases import is_part_of_database
 from trainshed.agent.checkpoints.listing import list_folder
 from trainshed.agent.checkpoints.observer import FolderObservation, ForeignFiles, Observer
@@ -41,44 +44,13 @@ from trainshed.agent.control.reporter import Reporter
 from trainshed.agent.monitor import freezing
 from trainshed.system.files import is_real_folder, open_folders, remove_tree
 
-# No file is open between two files of one save either, so we wait for a rest that is longer than such a gap.
-# Some jobs never rest so long. So the rest that we need halves again and again while we wait.
-_REST_S = 0.5
-_REST_HALVES_IN_S = 0.5
-_REST_HALVES_BEFORE_A_SIGNAL_IN_S = 0.15
-# Below this, no rest is needed and the job is frozen instead. Files' times are too coarse for a shorter one.
-_SHORTEST_REST_S = 0.02
+_REST_HALF_LIFE_S = 0.5  # The rest that the folder needs halves each time we have waited this long.
+_REST_HALF_LIFE_BEFORE_SIGNAL_S = 0.15  # The same while a signal waits to be sent.
 _MAX_SIGNAL_DELAY_S = 3  # How long a signal to the job waits for a save to end.
 _LOG_INTERVAL_S = 30  # A change to logs alone makes a generation no more often than this.
 _LONG_WAIT_S = 600  # After waiting this long for one save, we tell the user.
 _DEATH_NEWS_S = 0.05  # How long it may take until the agent hears that the job has died.
-# Pauses grow with what a round costs, so that syncing takes only a small share of the job's time or of a core.
-# Each of these factors gives the pause for one second of something.
-_PAUSE_PER_HELD_UP_S = 20  # Of time in which the job waited for us.
-_IDLE_PAUSE_PER_CPU_S = 100  # Of processor time, for a look that found nothing new.
-_BUSY_PAUSE_PER_CPU_S = 5  # Of processor time, for a look during a save.
-_PAUSE_PER_WAITED_S = 0.05  # Of waiting for the present save to end.
-_MAX_IDLE_INTERVALS = 10  # The pause after a look that found nothing new is at most this many intervals.
-_MAX_JITTER = 1.3  # A pause during a save is stretched by a random factor up to this.
 _SIGNAL_EXIT_BASE = 128  # A shell's exit code after a signal is this plus the signal's number.
-
-
-class _RestThreshold:
-    """How long the folder must have rested. It shrinks while we wait, except while a file is being saved."""
-
-    def __init__(self, half_life_s: float) -> None:
-        self._half_life_s = half_life_s
-        self._waited_s = 0.0
-        self._looked_at: float | None = None  # Of the last look, unless that found a file being saved.
-
-    def rest_needed_s(self, look: FolderObservation) -> float:
-        """Count the time since the last look, and return the rest that is needed now, or 0 for none."""
-        now = time.monotonic()
-        if self._looked_at and not look.saving:
-            self._waited_s += min(now - self._looked_at, _REST_S)
-        self._looked_at = None if look.saving else now
-        needed_s: float = _REST_S * 0.5 ** (self._waited_s / self._half_life_s)
-        return needed_s if needed_s >= _SHORTEST_REST_S else 0
 
 
 class CheckpointSync:
@@ -100,11 +72,11 @@ class CheckpointSync:
         processes: Callable[[], Sequence[psutil.Process]],
         take_over: Callable[[Sequence[str]], None] | None,
     ) -> None:
-        """Take the folder's present state as stored already. Make this just before the job starts.
+        """Take the folder's present state as stored already, so the agent creates this just before the job starts.
 
-        Files with names of over `name_limit_bytes` are left out. Snapshots are made in
-        `outbox_folder`. `processes` returns the job's. `take_over` makes files of the folder
-        ours, by name, when a container's user owns them.
+        Files with names of over `name_limit_bytes` are left out. Snapshots are made in `outbox_folder`.
+        `processes` returns the job's processes. `take_over` makes the agent's user the owner of the named files,
+        when a container's user owns them.
         """
         self._folder = folder
         self._outbox = outbox
@@ -121,7 +93,7 @@ class CheckpointSync:
         self._taken_at = time.monotonic()  # When the last generation was stored.
         self._held_up_s = 0.0  # For how long the job waited for us during the last try at a snapshot.
         self._was_overtaken = False  # That try failed, because the job changed the folder first.
-        self._under_way: Snapshot | None = None  # What the background thread is copying.
+        self._being_copied: Snapshot | None = None  # The background thread's, until it is stored or dropped.
         self._before_signal: Snapshot | None = None  # From `prepare_for_signal`, for `finish` to store.
         self._at_signal: FolderObservation | None = None  # From `note_signal`.
         self._open_when_killed: dict[str, WriteMode] = {}  # From `note_end`.
@@ -132,27 +104,18 @@ class CheckpointSync:
         self._thread.start()
 
     def prepare_for_signal(self, wait: Callable[[float], bool]) -> None:
-        """Give a save that is under way a moment to end, and take hold of the folder if it is whole.
+        """Give a save that is under way a moment to end, and take a snapshot if the folder is whole.
 
         `wait` passes some time, and returns whether the job is still running.
         """
         self._stopping.set()
-        threshold = _RestThreshold(_REST_HALVES_BEFORE_A_SIGNAL_IN_S)
+        threshold = pacing.RestThreshold(_REST_HALF_LIFE_BEFORE_SIGNAL_S)
         deadline = time.monotonic() + _MAX_SIGNAL_DELAY_S
         with self._looking, suppress(OSError):  # `finish` meets the same error, and raises it.
             while time.monotonic() < deadline:
-                look = self._look()
-                needed_s = threshold.rest_needed_s(look)
-                if look.saving:
-                    if look.rest_s > _REST_S:
-                        return  # The save has stalled, so waiting would not help.
-                elif not self._has_news(look, logs_count=True) or self._has_snapshot_of(look):
-                    return  # This state is stored already, or is about to be.
-                elif look.rest_s >= needed_s and (snapshot := self._take(look, needed_s)):
-                    self._drop(self._before_signal)
-                    self._before_signal = snapshot
+                if self._try_to_get_ready_for_signal(threshold):
                     return
-                if not wait(_SHORTEST_REST_S):
+                if not wait(pacing.SHORTEST_REST_S):
                     return
 
     def pause(self) -> None:
@@ -189,13 +152,121 @@ class CheckpointSync:
                 raise OSError(f"Something was still writing to {self._folder} after the job's end") from None
 
     def close(self) -> None:
+        """Wait for the background thread, and remove a snapshot that `finish` did not store."""
         self._join()
         self._drop(self._before_signal)
 
+    # While the job runs
+
+    def _keep_syncing(self, interval_s: float) -> None:
+        """Store one generation after another. This is the background thread."""
+        pause_s = interval_s
+        while not self._stopping.wait(pause_s):
+            try:
+                pause_s = max(self._sync_once(interval_s), pacing.PAUSE_PER_HELD_UP_S * self._held_up_s)
+            except OSError as error:
+                self._reporter.notice(
+                    f"Syncing checkpoints failed, and is retried: {error.strerror or error}."
+                )
+                pause_s = max(interval_s, 1)
+            except Exception as error:
+                self._reporter.failure = error
+                return
+
+    def _sync_once(self, interval_s: float) -> float:
+        """Store the folder's next whole state, if it has news. Return how long to pause.
+
+        Each round of the loop is one look. If nothing is new, it returns. If the folder is whole and has rested,
+        it takes a snapshot, stores it and returns. Otherwise it pauses and looks again.
+        """
+        threshold = pacing.RestThreshold(_REST_HALF_LIFE_S)
+        started_at = time.monotonic()
+        self._held_up_s = 0
+        while True:
+            with self._looking:
+                if self._stopping.is_set():
+                    return 0
+                cpu_before_s = time.thread_time()
+                look = self._look()
+                look_cpu_s = time.thread_time() - cpu_before_s
+                needed_s = threshold.rest_needed_s(look)
+                if not look.saving:
+                    logs_are_due = time.monotonic() - self._taken_at > _LOG_INTERVAL_S
+                    if not self._has_news(look, including_logs=logs_are_due):
+                        return pacing.idle_pause_s(interval_s=interval_s, look_cpu_s=look_cpu_s)
+                    if look.rest_s >= needed_s:
+                        self._begin_copying(look, needed_s)
+            if self._being_copied:  # The copies may take long, so they are awaited without the lock.
+                with suppress(FolderChanged):
+                    self._store(self._being_copied)
+                return interval_s
+
+            waited_s = time.monotonic() - started_at
+            self._tell_of_long_save(look, waited_s)
+            pause_s = pacing.busy_pause_s(
+                look,
+                needed_s=needed_s,
+                waited_s=waited_s,
+                interval_s=interval_s,
+                look_cpu_s=look_cpu_s,
+                held_up_s=self._held_up_s,
+            )
+            self._held_up_s = 0
+            self._stopping.wait(pause_s)
+
+    def _begin_copying(self, look: FolderObservation, needed_s: float) -> None:
+        """Set `_being_copied` to a new snapshot, or to None if the job changes the folder first or is ending."""
+        self._being_copied = self._try_snapshot(look, needed_s)
+        # The files may be closed only because the job died in the middle of a save. If so, `note_end` is called in
+        # a moment, and the snapshot must not be stored.
+        if self._being_copied and self._stopping.wait(_DEATH_NEWS_S):
+            self._drop(self._being_copied)
+            self._being_copied = None
+
+    def _tell_of_long_save(self, look: FolderObservation, waited_s: float) -> None:
+        if look.saving and waited_s > _LONG_WAIT_S:
+            self._reporter.notice(
+                f"Checkpoints are not stored while the job keeps {min(look.saving)} open for writing."
+            )
+
+    # Before a signal
+
+    def _try_to_get_ready_for_signal(self, threshold: pacing.RestThreshold) -> bool:
+        """Look once, and take a snapshot if one is due. Return whether the signal need wait no longer."""
+        look = self._look()
+        needed_s = threshold.rest_needed_s(look)
+        if look.saving:
+            return look.rest_s > pacing.FULL_REST_S  # If the save has stalled, waiting would not help.
+        if not self._has_news(look, including_logs=True) or self._has_snapshot_of(look):
+            return True  # This state is stored already, or is about to be.
+        if look.rest_s < needed_s:
+            return False
+        snapshot = self._try_snapshot(look, needed_s)
+        if snapshot is None:
+            return False
+        self._drop(self._before_signal)
+        self._before_signal = snapshot
+        return True
+
+    def _has_snapshot_of(self, look: FolderObservation) -> bool:
+        """Return whether a snapshot of this state exists already."""
+        return any(
+            each and each.look.matches(look.listing) for each in (self._being_copied, self._before_signal)
+        )
+
+    # After the job's end
+
     def _join(self) -> None:
+        """End the background thread, and wait for it."""
         self._stopping.set()
         if self._thread:
             self._thread.join()
+
+    def _unlock_files(self) -> None:
+        """Make every file readable. The job was root in its sandbox and needed no permission, but we do."""
+        for name, version in self._list().items():
+            if version.is_file and not version.mode & stat.S_IRUSR:
+                (self._folder / name).chmod(version.mode & 0o777 | stat.S_IRUSR)
 
     def _last_whole_state(self, exit_code: int) -> FolderObservation | None:
         """Return the folder's final state, or None if it has no news or may hold only part of a save."""
@@ -216,10 +287,12 @@ class CheckpointSync:
                 " they were before that save."
             )
             return None
-        if not self._has_news(look, logs_count=True):
+        if not self._has_news(look, including_logs=True):
             return None
         # No file is half written, but the end may have come between two files of a save. Three signs rule that out.
-        was_at_rest = before.rest_s >= _REST_S and not before.saving and before.matches(look.listing)
+        was_at_rest = (
+            before.rest_s >= pacing.FULL_REST_S and not before.saving and before.matches(look.listing)
+        )
         only_open_files_changed = not look.closed
         if only_open_files_changed or was_at_rest or self._ended_after_saving(look, exit_code):
             return look
@@ -239,71 +312,7 @@ class CheckpointSync:
         died_of_sigterm = exit_code == _SIGNAL_EXIT_BASE + signal.SIGTERM
         return has_saved and (has_exited or died_of_sigterm)
 
-    def _keep_syncing(self, interval_s: float) -> None:
-        """Store one generation after another. This is the background thread."""
-        pause_s = interval_s
-        while not self._stopping.wait(pause_s):
-            try:
-                pause_s = max(self._sync_once(interval_s), _PAUSE_PER_HELD_UP_S * self._held_up_s)
-            except OSError as error:
-                self._reporter.notice(
-                    f"Syncing checkpoints failed, and is retried: {error.strerror or error}."
-                )
-                pause_s = max(interval_s, 1)
-            except Exception as error:
-                self._reporter.failure = error
-                return
-
-    def _sync_once(self, interval_s: float) -> float:
-        """Store the folder's next whole state, if it has news. Return how long to pause.
-
-        Each round of the loop is one look. If nothing is new, it returns. If the folder is whole and has rested,
-        it takes a snapshot, stores it and returns. Otherwise it pauses and looks again.
-        """
-        threshold = _RestThreshold(_REST_HALVES_IN_S)
-        started_at = time.monotonic()
-        self._held_up_s = 0
-        while True:
-            with self._looking:
-                if self._stopping.is_set():
-                    return 0
-                cpu_before_s = time.thread_time()
-                look = self._look()
-                look_cpu_s = time.thread_time() - cpu_before_s
-                needed_s = threshold.rest_needed_s(look)
-                logs_count = time.monotonic() - self._taken_at > _LOG_INTERVAL_S
-                if not look.saving and not self._has_news(look, logs_count=logs_count):
-                    idle_pause_s = min(_IDLE_PAUSE_PER_CPU_S * look_cpu_s, _MAX_IDLE_INTERVALS * interval_s)
-                    return max(interval_s, idle_pause_s)
-                if not look.saving and look.rest_s >= needed_s:
-                    self._under_way = self._take(look, needed_s)
-                    # The files may be closed only because the job died in the middle of a save. If so, `note_end`
-                    # is called in a moment, and the snapshot must not be stored.
-                    if self._under_way and self._stopping.wait(_DEATH_NEWS_S):
-                        self._drop(self._under_way)
-                        self._under_way = None
-            if self._under_way:
-                with suppress(FolderChanged):
-                    self._store(self._under_way)
-                return interval_s
-
-            waited_s = time.monotonic() - started_at
-            if look.saving and waited_s > _LONG_WAIT_S:
-                self._reporter.notice(
-                    f"Checkpoints are not stored while the job keeps {min(look.saving)} open for writing."
-                )
-            rest_left_s = needed_s - look.rest_s
-            pause_s = min(_PAUSE_PER_WAITED_S * waited_s, interval_s) if look.saving else rest_left_s
-            pause_s = max(  # No shorter than what keeps the cost of looking small.
-                pause_s,
-                _SHORTEST_REST_S,
-                _BUSY_PAUSE_PER_CPU_S * look_cpu_s,
-                _PAUSE_PER_HELD_UP_S * self._held_up_s,
-            )
-            # At random, so that a job that saves at fixed intervals is not always met in the middle of a save.
-            pause_s *= random.uniform(1, _MAX_JITTER)
-            self._held_up_s = 0
-            self._stopping.wait(pause_s)
+    # Looks and snapshots, at any of those times
 
     def _look(self) -> FolderObservation:
         """Look at the folder. Files that belong to a container's user are made ours first."""
@@ -318,17 +327,18 @@ class CheckpointSync:
                 self._take_over([os.path.relpath(error.filename, self._folder)])
         return self._observer.look(self._outbox.stored)
 
-    def _has_news(self, look: FolderObservation, *, logs_count: bool) -> bool:
+    def _has_news(self, look: FolderObservation, *, including_logs: bool) -> bool:
         """Return whether the folder has changed enough for a generation.
 
         A deletion or a new folder alone is not enough: it is the start of a save or the tidying after one.
-        Files that are still open, such as logs, are enough only with `logs_count`.
+        Files that are still open, such as logs, are enough only with `including_logs`.
         """
         if look.closed:
             return True
-        if not logs_count or not self._files_to_copy(look):
+        if not including_logs or not self._files_to_copy(look):
             return False
-        # Any other name that came or went belongs to a save, except for a database's own files.
+        # Only open files have changed. If another name came or went meanwhile, a save is starting or tidying up,
+        # unless that name is one of a database's own files, such as its journal.
         new_or_gone = (look.listing.keys() ^ self._outbox.stored.keys()) - look.logs - look.left_open
         return all(is_part_of_database(self._folder, look.listing, name) for name in new_or_gone)
 
@@ -344,16 +354,11 @@ class CheckpointSync:
             for name in look.left_open
             if name not in outbox.stored and look.listing[name] != outbox.unfinished.get(name)
         ]
-        return [*(name for name in look.closed if look.listing[name].is_file), *look.logs, *unfinished]
+        closed_files = [name for name in look.closed if look.listing[name].is_file]  # Links are left out.
+        return [*closed_files, *look.logs, *unfinished]
 
-    def _has_snapshot_of(self, look: FolderObservation) -> bool:
-        """Return whether a snapshot of this state exists already."""
-        return any(
-            each and each.look.matches(look.listing) for each in (self._under_way, self._before_signal)
-        )
-
-    def _take(self, look: FolderObservation, needed_s: float) -> Snapshot | None:
-        """Return a snapshot, or None if the job changed the folder first.
+    def _try_snapshot(self, look: FolderObservation, needed_s: float) -> Snapshot | None:
+        """Pin the folder and return the snapshot, or None if the job changed the folder first.
 
         The job is frozen for it only if the last try failed in that way, or if `needed_s` is 0 because it
         never rests.
@@ -378,13 +383,13 @@ class CheckpointSync:
             frozen_look = self._observer.look(self._outbox.stored)
             if frozen_look.saving or (must_be_same and not look.matches(frozen_look.listing)):
                 raise FolderChanged
-            if not self._has_news(frozen_look, logs_count=True):
+            if not self._has_news(frozen_look, including_logs=True):
                 raise FolderChanged
-            time.sleep(_SHORTEST_REST_S / 2)  # So that the job's next change gets a later time.
+            time.sleep(pacing.SHORTEST_REST_S / 2)  # So that the job's next change gets a later time.
             return self._pin(frozen_look)
 
     def _pin(self, look: FolderObservation) -> Snapshot:
-        """Take hold of the folder as it was at the look, and start to copy it. Raises FolderChanged."""
+        """Open the changed files as they were at the look, and start to copy them. Raises FolderChanged."""
         target = self._outbox_folder / f"generation-{os.urandom(8).hex()}"
         snapshot = Snapshot(self._folder, look, target, self._processes)
         try:
@@ -413,18 +418,13 @@ class CheckpointSync:
             raise
         finally:
             self._held_up_s += snapshot.held_up_s
-            self._under_way = None
+            self._being_copied = None
             if snapshot is self._before_signal:
                 self._before_signal = None
         self._taken_at = time.monotonic()
 
     def _drop(self, snapshot: Snapshot | None) -> None:
+        """Remove a snapshot without storing it."""
         if snapshot:
             snapshot.close()
             remove_tree(snapshot.target)
-
-    def _unlock_files(self) -> None:
-        """Make every file readable. A job is root in its sandbox, and outside we are only their owner."""
-        for name, version in self._list().items():
-            if version.is_file and not version.mode & stat.S_IRUSR:
-                (self._folder / name).chmod(version.mode & 0o777 | stat.S_IRUSR)

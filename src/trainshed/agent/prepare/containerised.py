@@ -41,6 +41,7 @@ from trainshed.system.files import walk
 _PASSED = re.compile(r"(?i)\w+_proxy|HF_\w+|PIP_(EXTRA_)?INDEX_URL|PIP_TRUSTED_HOST")
 # Puts the job's code before any PYTHONPATH that the image has.
 _CODE_FIRST = 'export PYTHONPATH="/opt/ml/code${PYTHONPATH:+:$PYTHONPATH}"'
+_TOKEN_NAME = "hugging-face-token"  # Of its copy in the host's scratch folder.
 _TOKEN_IN_CONTAINER = Path("/run/trainshed/hugging-face-token")
 cached_engine = functools.cache(find_engine)  # `preparation.py` asks for the engine too.
 
@@ -50,65 +51,158 @@ def prepare_container(context: HostContext, staging: Staging, image: str) -> Lau
     plan = context.plan
     workspace = context.workspace
     engine = cached_engine(plan.config.container_engine)
-    if len(plan.hosts) > 1 and plan.network.bridged:  # The hosts share this machine.
+    _require_one_host_per_machine(plan)
+    gpu_flags = engine.gpu_flags(plan.gpus)
+    staging.fetch(overlays=engine.is_podman, as_toolkit=_is_function(plan))
+    staging.run_preflight(interpreter=None)
+
+    mounts: list[Mount] = [Bind(workspace.ml, Path(ML_ROOT), writable=True)]
+    mounts += _mountable(context, staging.mounts)
+    open_to_any_user([workspace.ml, workspace.checkpoints])
+    has_token = _copy_hugging_face_token(context)
+    if has_token:
+        mounts.append(Bind(workspace.scratch / _TOKEN_NAME, _TOKEN_IN_CONTAINER, writable=True))
+    variables = _variables(plan, has_token=has_token, sees_all_gpus=gives_all_gpus(gpu_flags))
+
+    program = _program(context)
+    mounts += program.mounts
+    variables |= program.variables
+
+    argv = program.argv
+    flags = list(gpu_flags)
+    if _replaces_entrypoint(plan):
+        flags.append(f"--entrypoint={argv[0]}")
+        argv = argv[1:]
+    container = _container(context, engine, image, flags, mounts)
+    check_sizes(variables)
+    cwd = "/opt/ml/code" if _is_function(plan) else ""
+    return Launch(program, Command(argv, variables, cwd), container)
+
+
+def container_name(host_folder: Path) -> str:
+    """Return the name of the container for a host's folder, which is `jobs/ID.ATTEMPT/HOST` in the home.
+
+    The name ends in the folder's inode number, which tells apart the containers of two homes.
+    """
+    return f"trainshed-{host_folder.parent.name}-{host_folder.name}-{host_folder.stat().st_ino}"
+
+
+def open_to_any_user(folders: Sequence[Path]) -> None:
+    """Let any user of the image write in the folders. They lie in the home, which other users cannot enter."""
+    for folder in filter(Path.exists, folders):
+        for path in [str(folder), *(entry.path for _, entry in walk(folder) if not entry.is_symlink())]:
+            status = os.stat(path)
+            os.chmod(path, status.st_mode | (0o777 if os.path.isdir(path) else 0o666))
+
+
+def _require_one_host_per_machine(plan: HostPlan) -> None:
+    hosts_share_this_machine = len(plan.hosts) > 1 and plan.network.bridged
+    if hosts_share_this_machine:
         raise AttemptFailed(
             "A job in containers has one host on each machine.",
             "Use one instance, a Ray cluster, or an interpreter for the image.",
         )
-    flags = engine.gpu_flags(plan.gpus)
-    # A function of the SDK's `@remote` is a script with no entry point. It is not started by the image's
-    # training toolkit, so we do the toolkit's part: we fetch the code and make the command.
-    is_function = isinstance(plan.program, ToolkitScript) and plan.program.entry_point is None
-    staging.fetch(overlays=engine.is_podman, as_toolkit=is_function)
-    staging.run_preflight(interpreter=None)
-    mounts: list[Mount] = [Bind(workspace.ml, Path(ML_ROOT), writable=True)]
-    mounts += _mountable(context, staging.mounts)
-    open_to_any_user([workspace.ml, workspace.checkpoints])
-    variables = _inherited_variables(plan)
-    token = workspace.scratch / "hugging-face-token"
+
+
+def _is_function(plan: HostPlan) -> bool:
+    """Return whether the job runs a function of the SDK's `@remote`, which is a script with no entry point.
+
+    The image's training toolkit does not start a function, so we do its part: we fetch the code and make the command.
+    """
+    return isinstance(plan.program, ToolkitScript) and plan.program.entry_point is None
+
+
+def _copy_hugging_face_token(context: HostContext) -> bool:
+    """Copy this machine's Hugging Face token into the host's scratch folder, and return whether that was done."""
+    plan = context.plan
+    token = context.workspace.scratch / _TOKEN_NAME
     users_files = hugging_face.UsersFiles({**os.environ, **plan.passed_variables})
-    # The Hugging Face token on this machine is the owner's, so nobody else's job gets it.
-    if plan.key_id == OWNER_KEY_ID and users_files.copy_token(token):
-        token.chmod(0o666)  # For any user of the image. The home above it is private.
-        mounts.append(Bind(token, _TOKEN_IN_CONTAINER, writable=True))
+    if plan.key_id != OWNER_KEY_ID:
+        return False  # The token is the owner's, so nobody else's job gets it.
+    if not users_files.copy_token(token):
+        return False
+    token.chmod(0o666)  # For any user of the image. The machine's other users cannot enter the home.
+    return True
+
+
+def _variables(plan: HostPlan, *, has_token: bool, sees_all_gpus: bool) -> dict[str, str]:
+    """Return the container's variables: the user's, then SageMaker's, then the job's own, which win."""
+    variables = _inherited_variables(plan)
+    if has_token:
         variables["HF_TOKEN_PATH"] = str(_TOKEN_IN_CONTAINER)
     variables |= (
         {"PYTHONUNBUFFERED": "1"} | platform_variables(plan, ML_ROOT, with_shim=False) | plan.variables
     )
-    if gives_all_gpus(flags):
-        # The container sees all of the machine's GPUs, so CUDA_VISIBLE_DEVICES must narrow them to the job's.
+    if sees_all_gpus:  # CUDA_VISIBLE_DEVICES must narrow them to the job's.
         variables |= gpu_variables(plan.gpus, plan.variables.get("CUDA_VISIBLE_DEVICES"), sandboxed=False)
-    program = Program(argv=("train",))  # A script is started by the image's own toolkit.
-    cwd = ""
-    if is_function:
-        guest_copy = GuestCopy(context.home.cache)
-        program = _as_one_command(prepare_program(plan, workspace, guest_copy, base=ML_ROOT))
-        cwd = "/opt/ml/code"
-        mounts.append(Bind(guest_copy.root, guest_copy.root))
-        variables |= program.variables
+    return variables
+
+
+def _inherited_variables(plan: HostPlan) -> dict[str, str]:
+    """Return those of the user's variables that mean something in a container."""
+    inherited = {}
+    for name, value in plan.passed_variables.items():
+        is_asked_for = any(fnmatchcase(name, pattern) for pattern in plan.config.pass_environment)
+        if is_asked_for or (_PASSED.fullmatch(name) and name not in HUGGING_FACE_PATHS):
+            inherited[name] = value
+    return inherited
+
+
+def _program(context: HostContext) -> Program:
+    """Return what the container runs, and pass on to the user what there is to say about it."""
+    plan = context.plan
+    if _is_function(plan):
+        program = _function_program(context)
     elif isinstance(plan.program, Entrypoint):
         program = Program(argv=plan.program.argv)
+    else:
+        # SageMaker gives a training image the argument "train", and the image's own toolkit starts the script.
+        program = Program(argv=("train",))
     for notice in program.notices:
         context.reporter.notice(notice)
     if plan.warm:
         context.reporter.say("The job starts cold: warm imports need the sandbox.")
     if plan.shell:  # For `trainshed shell`, the command only keeps the container alive.
         program = waiting_for_shell(program)
-    argv = program.argv
-    names_own_entrypoint = isinstance(plan.program, Entrypoint) and plan.program.replaces_images
-    if plan.shell or is_function or names_own_entrypoint:  # Otherwise `argv` goes to the image's ENTRYPOINT.
-        flags = [*flags, f"--entrypoint={argv[0]}"]
-        argv = argv[1:]
-    mounts = [_plainly_named(mount, workspace.scratch) for mount in mounts]
-    flags += _host_flags(plan, engine)
-    flags += map(_volume, mounts)
-    written = _to_take_back(context, engine, mounts)
-    name = container_name(workspace.ml.parent)
-    container = Container(
-        engine, name, image, flags, written=written, scratch=workspace.scratch, doorbell=context.doorbell
+    return program
+
+
+def _function_program(context: HostContext) -> Program:
+    """Return a remote function's program with its setup steps joined in, since a container runs one command."""
+    guest_copy = GuestCopy(context.home.cache)  # It holds our script that calls the function.
+    program = prepare_program(context.plan, context.workspace, guest_copy, base=ML_ROOT)
+    steps = [step.argv for step in program.steps]
+    if program.requirements:
+        steps.append(("python", "-m", "pip", "install", "-r", "requirements.txt"))
+    paths = [_CODE_FIRST, *(f'PATH={shlex.quote(each)}:"$PATH"' for each in program.search_first)]
+    script = " && ".join([*paths, *map(shlex.join, steps), f"exec {shlex.join(program.argv)}"])
+    return Program(
+        argv=("/bin/sh", "-c", script),
+        variables=program.variables,
+        mounts=(Bind(guest_copy.root, guest_copy.root),),
+        is_toolkit=True,
+        notices=program.notices,
     )
-    check_sizes(variables)
-    return Launch(program, Command(argv, variables, cwd), container)
+
+
+def _replaces_entrypoint(plan: HostPlan) -> bool:
+    """Return whether the command takes the place of the image's ENTRYPOINT. Otherwise it is that one's arguments."""
+    names_own_entrypoint = isinstance(plan.program, Entrypoint) and plan.program.replaces_images
+    return plan.shell or _is_function(plan) or names_own_entrypoint
+
+
+def _container(
+    context: HostContext, engine: Engine, image: str, flags: Sequence[str], mounts: Sequence[Mount]
+) -> Container:
+    """Return the container, with the flags for the host and for the mounts after `flags`. It is not started yet."""
+    workspace = context.workspace
+    mounts = [_with_plain_source(mount, workspace.scratch) for mount in mounts]
+    all_flags = [*flags, *_host_flags(context.plan, engine), *map(_volume_flag, mounts)]
+    written = _folders_to_chown(context, engine, mounts)
+    name = container_name(workspace.ml.parent)
+    return Container(
+        engine, name, image, all_flags, written=written, scratch=workspace.scratch, doorbell=context.doorbell
+    )
 
 
 def _host_flags(plan: HostPlan, engine: Engine) -> list[str]:
@@ -153,39 +247,12 @@ def _network_flag(plan: HostPlan, engine: Engine) -> str:
     return f"--publish=127.0.0.1::{server_port(plan)}"
 
 
-def container_name(workspace: Path) -> str:
-    """Return the name of a host's container. It has the folder's inode, since two homes may have jobs of one name."""
-    return f"trainshed-{workspace.parent.name}-{workspace.name}-{workspace.stat().st_ino}"
-
-
-def _inherited_variables(plan: HostPlan) -> dict[str, str]:
-    """Return those of the user's variables that mean something in a container."""
-    inherited = {}
-    for name, value in plan.passed_variables.items():
-        is_asked_for = any(fnmatchcase(name, pattern) for pattern in plan.config.pass_environment)
-        if is_asked_for or (_PASSED.fullmatch(name) and name not in HUGGING_FACE_PATHS):
-            inherited[name] = value
-    return inherited
-
-
-def _as_one_command(program: Program) -> Program:
-    """Return a remote function's program with its setup steps joined in, since a container runs one command."""
-    steps = [step.argv for step in program.steps]
-    if program.requirements:
-        steps.append(("python", "-m", "pip", "install", "-r", "requirements.txt"))
-    paths = [_CODE_FIRST, *(f'PATH={shlex.quote(each)}:"$PATH"' for each in program.search_first)]
-    script = " && ".join([*paths, *map(shlex.join, steps), f"exec {shlex.join(program.argv)}"])
-    return Program(
-        argv=("/bin/sh", "-c", script), variables=program.variables, is_toolkit=True, notices=program.notices
-    )
-
-
 def _mountable(context: HostContext, mounts: Sequence[Mount]) -> Iterator[Mount]:
     """Yield the mounts in forms that an engine can make.
 
-    An input with symbolic links that lead out of its folder comes as an overlay of two folders, of which the top one
-    has corrected links. Each hidden target of those links comes as a bind at its own path. An engine's overlay takes
-    only one folder, so such an input is copied, with the files that its links lead to.
+    An engine's overlay takes only one folder, but an input whose symbolic links lead out of its folder comes with two:
+    a folder of corrected links lies over its own. Such an input is copied instead, with the files that its links
+    lead to. So the binds that would show those files, each at its own path, are dropped.
     """
     for mount in mounts:
         if isinstance(mount, Overlay) and len(mount.lowers) > 1:
@@ -201,8 +268,8 @@ def _mountable(context: HostContext, mounts: Sequence[Mount]) -> Iterator[Mount]
             yield mount
 
 
-def _plainly_named(mount: Mount, scratch: Path) -> Mount:
-    """Return the mount with no colon or comma in its source, since --volume cannot quote those."""
+def _with_plain_source(mount: Mount, scratch: Path) -> Mount:
+    """Return the mount, by way of a link if its source has a colon or a comma, which --volume cannot quote."""
     source = mount.source if isinstance(mount, Bind) else mount.lowers[-1]
     if not re.search("[:,]", str(source)):
         return mount
@@ -211,7 +278,14 @@ def _plainly_named(mount: Mount, scratch: Path) -> Mount:
     return replace(mount, source=alias) if isinstance(mount, Bind) else replace(mount, lowers=(alias,))
 
 
-def _to_take_back(context: HostContext, engine: Engine, mounts: Sequence[Mount]) -> list[Path]:
+def _volume_flag(mount: Mount) -> str:
+    """Return the engine's flag for a mount. The option `O` is podman's for an overlay."""
+    if isinstance(mount, Bind):
+        return f"--volume={mount.source}:{mount.target}:{'rw' if mount.writable else 'ro'}"
+    return f"--volume={mount.lowers[-1]}:{mount.target}:O"
+
+
+def _folders_to_chown(context: HostContext, engine: Engine, mounts: Sequence[Mount]) -> list[Path]:
     """Return the folders whose files are given to the agent's user, with chown, after the job.
 
     What a container writes may belong to the image's user. The folder of a file-system channel (EFS or FSx) is left
@@ -228,18 +302,3 @@ def _to_take_back(context: HostContext, engine: Engine, mounts: Sequence[Mount])
                     f"What the container writes in {mount.source.resolve()} will belong to the image's user."
                 )
     return folders
-
-
-def _volume(mount: Mount) -> str:
-    """Return the engine's flag for a mount. The option `O` is podman's for an overlay."""
-    if isinstance(mount, Bind):
-        return f"--volume={mount.source}:{mount.target}:{'rw' if mount.writable else 'ro'}"
-    return f"--volume={mount.lowers[-1]}:{mount.target}:O"
-
-
-def open_to_any_user(folders: Sequence[Path]) -> None:
-    """Let any user of the image write in the folders. The home above them is private all the same."""
-    for folder in filter(Path.exists, folders):
-        for path in [str(folder), *(entry.path for _, entry in walk(folder) if not entry.is_symlink())]:
-            status = os.stat(path)
-            os.chmod(path, status.st_mode | (0o777 if os.path.isdir(path) else 0o666))

@@ -31,7 +31,7 @@ from trainshed.client.serving.endpoint import (
     uploads_folder,
     wait_until_settled,
 )
-from trainshed.client.serving.model import ModelPlan
+from trainshed.client.serving.model_plan import ModelPlan
 from trainshed.client.submit.request import tag_list, unique_name
 from trainshed.model.errors import NotFound, TrainshedError
 

@@ -11,7 +11,8 @@ from trainshed.cli.common.decorators import with_flags
 from trainshed.cli.common.script_flags import pairs_option
 from trainshed.client.display.terminal import one_line
 from trainshed.client.service.connection import Connection
-from trainshed.client.serving.model import ModelChoices, ModelPlan, plan_model
+from trainshed.client.serving.model import ModelChoices, plan_model
+from trainshed.client.serving.model_plan import ModelPlan
 from trainshed.client.submit.interpreter import chosen_interpreter
 from trainshed.client.submit.request import CALLERS_IMAGE
 

@@ -19,28 +19,23 @@ import signal
 import tarfile
 import zlib
 from contextlib import suppress
-from typing import IO, Any, cast
+from typing import Any, NamedTuple
 
 from trainshed.client.display.terminal import plain
 from trainshed.client.errors import RemoteFunctionError, RuntimeEnvironmentError
 from trainshed.client.function import pickling
+from trainshed.client.function.envelopes import fetch_envelopes
 from trainshed.client.jobs.job import Job, diagnosis_of
-from trainshed.client.service.connection import Connection, ServiceError
-from trainshed.client.submit.places import s3_location
-from trainshed.guest.function import OUTCOME_FILE, Tampered, describe_error, unseal
-from trainshed.model.data.locations import S3Location
-from trainshed.protocol.http.client import NETWORK_ERRORS
-from trainshed.system.archives import read_members
+from trainshed.client.service.connection import Connection
+from trainshed.guest.function import Tampered, describe_error, unseal
 
-Outcome = tuple[dict[str, Any], io.BytesIO]  # The header, and the pickle.
-# Hyperparameters of the job, which `call.py` sets.
-PYTHON_PARAMETER = "sagemaker_function_python"
-# The job name to give `job_key`. A rerun has a new name, but its call is still signed with the first job's key.
+# Hyperparameters of the job, which `call.py` sets. Their values are JSON.
+PYTHON_PARAMETER = "sagemaker_function_python"  # The version of the Python that pickled the call.
+# The name of the job whose key signed the call. That is the job's own name, except in a rerun, which has a new one.
 KEY_PARAMETER = "sagemaker_function_key_of"
 TORCHRUN_PARAMETER = "sagemaker_torch_distributed_enabled"
 MPIRUN_PARAMETER = "sagemaker_mpi_enabled"
 
-_OUTCOME_NAME = re.compile(rf"{re.escape(OUTCOME_FILE)}(?:-\d+)?")
 # What a rank raises when the trouble was another rank's.
 _PEER_LOST = re.compile(
     r"(?:closed|reset) by (?:remote )?peer|Broken pipe|Dist(?:Network|Backend|Store)Error|MPI_ERR_"
@@ -67,6 +62,13 @@ _PROBLEMS = {
 }
 
 
+class _Outcome(NamedTuple):
+    """The content of one envelope."""
+
+    header: dict[str, Any]
+    pickled: io.BytesIO
+
+
 def job_key(connection: Connection, job_name: str) -> str:
     """Return the key that signs a job's call and outcome. Only a holder of the caller's key can derive it."""
     return hmac.new(connection.secret.encode(), f"function {job_name}".encode(), "sha256").hexdigest()
@@ -74,81 +76,121 @@ def job_key(connection: Connection, job_name: str) -> str:
 
 def result_of(job: Job) -> Any:
     """Return the value of a call whose job has ended, or raise what it raised."""
-    description = job.describe()
-    values = description["HyperParameters"]
-    function = f"{json.loads(values['sagemaker_function'])}()"
-    attempts = description["Trainshed"]["attempts"]
-    ending = attempts[-1]["ending"] if attempts and attempts[-1]["ending"] else {}
+    call = _EndedCall(job)
+    call.raise_if_stopped()
+    outcome = call.fetch_outcome()
+    call.raise_if_problem(outcome.header)
+    value_or_exception = call.unpickle(outcome)
+    has_returned = not outcome.header
+    if has_returned:
+        return value_or_exception
+    if call.has_ranks and hasattr(value_or_exception, "add_note"):  # Python has notes from 3.11 on.
+        value_or_exception.add_note(f"Raised on rank {outcome.header['rank']} of job {job.name}.")
+    raise value_or_exception
 
-    never_started = ending.get("kind") in ("setup_failed", "install_failed")
-    error_class = RuntimeEnvironmentError if never_started else RemoteFunctionError
 
-    def error(message: str, hint: str = "", traceback: str = "") -> RemoteFunctionError:
-        hint = f"{hint} `trainshed logs {job.name}` has its log.".lstrip()
-        trace = f"\n\nIn the job:\n{plain(traceback).rstrip()}" if traceback else ""
-        return error_class(plain(message), hint + trace, job.name)
+class _EndedCall:
+    """The steps of `result_of`, which share the job's description."""
 
-    if description["TrainingJobStatus"] == "Stopped":
-        if limit := _time_limit(description):
-            raise TimeoutError(f"{function} did not end within {limit}, so job {job.name} was stopped.")
-        raise error(f"Job {job.name} was stopped before {function} returned.")
-    # If the last attempt's script did not run to an end, a stored outcome could only be an earlier attempt's.
-    script_ran = ending.get("kind") in ("succeeded", "script_failed", "script_failed_retryably")
-    has_ranks = TORCHRUN_PARAMETER in values or MPIRUN_PARAMETER in values
-    a_rank_failed = has_ranks and description["TrainingJobStatus"] == "Failed"
-    try:
-        envelopes = (
-            _fetch_envelopes(job._connection, description, all_ranks=a_rank_failed) if script_ran else []
-        )
-        key = job_key(job._connection, json.loads(values[KEY_PARAMETER]))
-        outcomes = [unseal(key, purpose="outcome", envelope=each) for each in envelopes]
-    except (Tampered, tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError):
-        raise error(
-            f"The stored outcome of {function} does not match its HMAC, and was not unpickled.",
-            "It was changed or damaged, or the job was submitted with another key.",
-        ) from None
-    if a_rank_failed:
-        outcomes = _first_cause(outcomes)
-    if not outcomes:
-        if script_ran and not a_rank_failed:
-            raise error(*_explain_exit(function, description, ending))
-        reason = description.get("FailureReason", "").strip()
-        raise error(f"The job of {function} failed: {reason}", _diagnosed_fix(description))
-    header, stream = outcomes[0]
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._description = job.describe()
+        self._parameters = self._description["HyperParameters"]
+        self._function = f"{json.loads(self._parameters['sagemaker_function'])}()"  # As in "train()".
+        attempts = self._description["Trainshed"]["attempts"]
+        # How the last attempt ended. It is empty if there was no attempt.
+        self._ending: dict[str, Any] = attempts[-1]["ending"] if attempts and attempts[-1]["ending"] else {}
+        self.has_ranks = TORCHRUN_PARAMETER in self._parameters or MPIRUN_PARAMETER in self._parameters
 
-    if problem := header.get("problem"):
-        words = {"function": function, "python": json.loads(values[PYTHON_PARAMETER]), **header}
+    def raise_if_stopped(self) -> None:
+        """Raise TimeoutError if a time limit stopped the job, and RemoteFunctionError if anything else did."""
+        if self._description["TrainingJobStatus"] != "Stopped":
+            return
+        name = self._job.name
+        if limit := _time_limit(self._description):
+            raise TimeoutError(f"{self._function} did not end within {limit}, so job {name} was stopped.")
+        raise self._error(f"Job {name} was stopped before {self._function} returned.")
+
+    def fetch_outcome(self) -> _Outcome:
+        """Return the one outcome that counts. If there is none, raise an error that says how the job ended."""
+        # If the last attempt's script did not run to an end, a stored outcome could only be an earlier attempt's.
+        script_ran = self._ending.get("kind") in ("succeeded", "script_failed", "script_failed_retryably")
+        if not script_ran:
+            raise self._job_failure()
+        a_rank_failed = self.has_ranks and self._description["TrainingJobStatus"] == "Failed"
+        outcomes = self._stored_outcomes(all_ranks=a_rank_failed)
+        if a_rank_failed:
+            failures = [outcome for outcome in outcomes if outcome.header]
+            if not failures:
+                raise self._job_failure()
+            return min(failures, key=_order_of_blame)
+        if not outcomes:
+            raise self._exit_without_outcome()
+        return outcomes[0]
+
+    def raise_if_problem(self, header: dict[str, Any]) -> None:
+        """Raise if the header says that the call or its result could not be passed on."""
+        problem = header.get("problem")
+        if not problem:
+            return
+        python = json.loads(self._parameters[PYTHON_PARAMETER])
+        words = {"function": self._function, "python": python, **header}
         message, hint = (text.format(**words) for text in _PROBLEMS[problem])
         shows_trace = problem in ("unloadable_call", "unpicklable_exception")
-        raise error(message, hint, header["traceback"] if shows_trace else "")
-    try:
-        outcome = pickling.load(stream)
-    except Exception as failure:
-        subject = f"The exception that {function} raised" if header else f"The result of {function}"
-        message = f"{subject} cannot be unpickled here ({describe_error(failure)})."
-        hint = _INSTALL if isinstance(failure, ImportError) else ""
-        raise error(message, hint, header.get("traceback", "")) from failure
-    has_returned = not header
-    if has_returned:
-        return outcome
-    if has_ranks and hasattr(outcome, "add_note"):
-        outcome.add_note(f"Raised on rank {header['rank']} of job {job.name}.")
-    raise outcome
+        raise self._error(message, hint, traceback=header["traceback"] if shows_trace else "")
 
+    def unpickle(self, outcome: _Outcome) -> Any:
+        """Return the function's value, or the exception that it raised."""
+        try:
+            return pickling.load(outcome.pickled)
+        except Exception as failure:
+            function = self._function
+            subject = (
+                f"The exception that {function} raised" if outcome.header else f"The result of {function}"
+            )
+            message = f"{subject} cannot be unpickled here ({describe_error(failure)})."
+            hint = _INSTALL if isinstance(failure, ImportError) else ""
+            raise self._error(message, hint, traceback=outcome.header.get("traceback", "")) from failure
 
-def _first_cause(outcomes: list[Outcome]) -> list[Outcome]:
-    """Return a list of the one failure to report, or an empty list if no rank stored a failure.
+    def _stored_outcomes(self, *, all_ranks: bool) -> list[_Outcome]:
+        """Download the envelopes and check their signatures. Nothing is unpickled yet."""
+        connection = self._job._connection
+        try:
+            envelopes = fetch_envelopes(connection, self._description, all_ranks=all_ranks)
+            key = job_key(connection, json.loads(self._parameters[KEY_PARAMETER]))
+            return [_Outcome(*unseal(key, purpose="outcome", envelope=each)) for each in envelopes]
+        except (Tampered, tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError):
+            raise self._error(
+                f"The stored outcome of {self._function} does not match its HMAC, and was not unpickled.",
+                "It was changed or damaged, or the job was submitted with another key.",
+            ) from None
 
-    That is the earliest one, but a rank that only lost its connection to another rank comes last.
-    """
+    def _job_failure(self) -> RemoteFunctionError:
+        """Return the error that gives the job's own reason for failing."""
+        reason = self._description.get("FailureReason", "").strip()
+        return self._error(f"The job of {self._function} failed: {reason}", _diagnosed_fix(self._description))
 
-    def order(outcome: Outcome) -> tuple[bool, float]:
-        header, _ = outcome
-        only_lost_a_peer = bool(_PEER_LOST.search(header.get("raised", "")))
-        return only_lost_a_peer, header["failed_at"]
+    def _exit_without_outcome(self) -> RemoteFunctionError:
+        """Return the error for a call whose process ran, and ended without storing an outcome."""
+        function = self._function
+        ending = self._ending
+        if ending["failure_text"]:
+            return self._error(f"The job of {function} failed: {ending['failure_text'].strip()}")
+        if ending["kind"] == "succeeded":
+            return self._error(
+                f"The job of {function} completed, but has no stored result.",
+                "Its process left through os._exit(0), or its output has been deleted.",
+            )
+        message = f"{function} crashed: its process {_how_it_died(ending)}, and left no exception."
+        return self._error(message, _diagnosed_fix(self._description))
 
-    failures = [(header, pickled) for header, pickled in outcomes if header]
-    return sorted(failures, key=order)[:1]
+    def _error(self, message: str, hint: str = "", *, traceback: str = "") -> RemoteFunctionError:
+        """Return an error whose hint also names the job's log, and shows any traceback from the job."""
+        never_started = self._ending.get("kind") in ("setup_failed", "install_failed")
+        error_class = RuntimeEnvironmentError if never_started else RemoteFunctionError
+        hint = f"{hint} `trainshed logs {self._job.name}` has its log.".lstrip()
+        trace = f"\n\nIn the job:\n{plain(traceback).rstrip()}" if traceback else ""
+        return error_class(plain(message), hint + trace, self._job.name)
 
 
 def _time_limit(description: dict[str, Any]) -> str | None:
@@ -161,60 +203,24 @@ def _time_limit(description: dict[str, Any]) -> str | None:
     return None
 
 
+def _order_of_blame(failure: _Outcome) -> tuple[bool, float]:
+    """Return the sort key of a rank's failure: the earliest is first, but one that only lost a peer comes last."""
+    only_lost_a_peer = bool(_PEER_LOST.search(failure.header.get("raised", "")))
+    return only_lost_a_peer, failure.header["failed_at"]
+
+
 def _diagnosed_fix(description: dict[str, Any]) -> str:
     """Return the fix from the job's diagnosis, or "" if that names no cause."""
     diagnosis = diagnosis_of(description["Trainshed"])
     return diagnosis.fix if diagnosis and diagnosis.verdict == "cause" else ""
 
 
-def _explain_exit(function: str, description: dict[str, Any], ending: dict[str, Any]) -> tuple[str, str]:
-    """Return the message and the hint for a call whose process ran, and ended without storing an outcome."""
-    if ending["failure_text"]:
-        return f"The job of {function} failed: {ending['failure_text'].strip()}", ""
-    if ending["kind"] == "succeeded":
-        return (
-            f"The job of {function} completed, but has no stored result.",
-            "Its process left through os._exit(0), or its output has been deleted.",
-        )
+def _how_it_died(ending: dict[str, Any]) -> str:
+    """Return words such as "exited with code 3" or "was killed by SIGKILL", for a sentence about the process."""
     how = f"exited with code {ending['exit_code']}"
     if ending["signal"]:
         how = f"was killed by signal {ending['signal']}"
-        with suppress(ValueError):
+        with suppress(ValueError):  # The signal has no name.
             how = f"was killed by {signal.Signals(ending['signal']).name}"
     memory = ", for lack of memory" if ending["oom_killed"] else ""
-    message = f"{function} crashed: its process {how}{memory}, and left no exception."
-    return message, _diagnosed_fix(description)
-
-
-def _fetch_envelopes(
-    connection: Connection, description: dict[str, Any], *, all_ranks: bool, may_retry: bool = True
-) -> list[bytes]:
-    """Return the stored outcome, or with `all_ranks` that of every rank. The list is empty if there is none."""
-    output = description["OutputDataConfig"]
-    folder = s3_location(output["S3OutputPath"]).child(f"{description['TrainingJobName']}/output")
-    envelopes = []
-    try:
-        if output["CompressionType"] == "NONE":  # Each file is an object, and there is no archive.
-            first = folder.child(f"data/{OUTCOME_FILE}")  # Rank 0's. Rank N's name has "-N" after this.
-            if not all_ranks:
-                return [connection.get_object(first)]
-            for key, _ in connection.list_objects(first):
-                if _OUTCOME_NAME.fullmatch(key.rpartition("/")[2]):
-                    envelopes.append(connection.get_object(S3Location(folder.bucket, key)))
-            return envelopes
-        with connection.open_object(folder.child("output.tar.gz")) as answer:
-            for member, content in read_members(cast(IO[bytes], gzip.GzipFile(fileobj=answer))):
-                name = member.name.removeprefix("./")
-                if content and (_OUTCOME_NAME.fullmatch(name) if all_ranks else name == OUTCOME_FILE):
-                    envelopes.append(content.read())
-                    if not all_ranks:
-                        break
-    except (EOFError, *NETWORK_ERRORS):
-        if not may_retry:
-            raise
-        # The connection broke, as it does when the service restarts.
-        return _fetch_envelopes(connection, description, all_ranks=all_ranks, may_retry=False)
-    except ServiceError as refusal:
-        if refusal.code not in ("NoSuchKey", "NoSuchBucket", "NotFound"):
-            raise
-    return envelopes
+    return how + memory

@@ -5,15 +5,12 @@ in a new interpreter starts "cold".
 
 While the server imports, it notes the files that are loaded and the variables that are read. A
 job may start warm only if a new process would load the same. As it exits, a job reports what
-else it imported, for the server to load next.
+else it imported, for the server to load next (job_report.py).
 """
 
 from __future__ import annotations
 
-import atexit
-import ctypes
 import importlib
-import json
 import os
 import site
 import sys
@@ -22,16 +19,10 @@ from contextlib import suppress
 from typing import Any
 
 from .. import launch
+from . import job_report
 from .randomness import Generators
+from .this_process import file_of, loaded_top_names, register_library_paths, unshareable_things
 from .variables import ReadWatch, is_per_job, is_read_at_load, is_read_by_libraries
-
-IMPORTS_FOLDER = "/run/trainshed/imports"  # In a job's sandbox. Each warm process leaves its report there.
-# An open GPU is one of these files: NVIDIA's, WSL's or AMD's.
-_GPU_FILES = ("/dev/nvidia", "/dev/dxg", "/dev/kfd")
-# An open file of these kinds shows that a compiled library runs an event loop, in a thread that Python cannot see.
-# A fork has only the thread that forked, and may wait for the other forever. That happens at exit with the S3
-# client that pyarrow 14 starts as `pyarrow.fs` is imported.
-_EVENT_LOOP_FILES = ("anon_inode:[eventpoll]", "anon_inode:[eventfd]")
 
 
 class NotShareable(Exception):
@@ -55,26 +46,29 @@ class Preloaded:
         self._own_folders = own_folders
         self._packages = set(packages)
         self._learns = learns
-        self._generators = Generators()
-        self._sites = site.getsitepackages()
-        self._sites += [entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))]
+
+        # Where modules lie.
+        self._site_folders = site.getsitepackages()
+        self._site_folders += [
+            entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))
+        ]
         self._stdlib = sysconfig.get_path("stdlib")
         # The folders whose modules may be kept loaded, each with a closing slash.
-        self._roots = tuple(os.path.join(root, "") for root in (self._stdlib, *self._sites, *own_folders))
-        self.first_variables = dict(os.environ)  # As they were before any import.
-        self._site_entries = self._list_sites()  # They change when a package is installed or removed.
+        shared = (self._stdlib, *self._site_folders, *own_folders)
+        self._shared_folders = tuple(os.path.join(folder, "") for folder in shared)
+
+        # How things were before any import.
+        self.first_variables = dict(os.environ)
+        self._site_entries = self._list_site_entries()
+
+        # What the imports have done. `load` keeps these up to date.
+        self._generators = Generators()  # The random number generators that they made.
         self._file_stamps: dict[str, tuple[int, int] | None] = {}  # The `_stamp` of each loaded file.
-        self._variables_read: set[str] = set()  # Those that imports have read.
+        self._variables_read: set[str] = set()
+        self._temporary_folders: set[str] = set()  # The folders that they made in /tmp.
         # Whether an installed package is loaded, and not only Python's modules and ours.
         self._has_packages = False
-        self._temporary_folders: set[str] = set()  # Packages make some as they are imported.
-        self._loaded_names = _loaded_top_names()  # The top-level names only, such as `torch`.
-
-    def _is_too_late_to_set(self, name: str) -> bool:
-        """Return whether a loaded package may have read this variable already."""
-        if not self._learns or not self._has_packages:
-            return False
-        return is_read_by_libraries(name) or name in self._variables_read
+        self._loaded_names = loaded_top_names()  # The top-level names only, such as `torch`.
 
     def load(self, modules: list[list[str]], unfit: set[str]) -> None:
         """Import modules, each given as its name and the file from which a job loaded it.
@@ -86,35 +80,16 @@ class Preloaded:
             package = name.partition(".")[0]
             if name in sys.modules or package in unfit or name.endswith("__main__"):
                 continue
-            own_folders = [folder for folder in self._own_folders if file.startswith(folder)]
+            its_own_folders = [folder for folder in self._own_folders if file.startswith(folder)]
+            is_our_code = bool(its_own_folders)
             is_from_agent = not file
-            may_be_kept = bool(own_folders) or self._is_standard(file) or package in self._packages
-            if is_from_agent or may_be_kept:
-                self._import(name, search_first=own_folders)
-        self._loaded_names = _loaded_top_names()
+            if is_from_agent or is_our_code or self._is_standard(file) or package in self._packages:
+                self._import(name, search_first=its_own_folders)
+        self._loaded_names = loaded_top_names()
         self._temporary_folders = {entry.path for entry in os.scandir("/tmp") if entry.is_dir()}
         # Each fork must seed the random number generators anew, or all jobs would draw the same numbers.
         self._generators.find_numpys()
-        _register_real_names()
-
-    def _import(self, name: str, *, search_first: list[str]) -> None:
-        """Import one module, and note the files that it loads. Raises NotShareable."""
-        before = set(sys.modules)
-        unshareable_before = _unshareable_things()
-        sys.path[:0] = search_first
-        # An import that fails is passed over. The job will try it too, and show the error.
-        with ReadWatch(self._variables_read), self._generators.watching(), suppress(Exception, SystemExit):
-            importlib.import_module(name)
-        del sys.path[: len(search_first)]
-        files = [_file_of(new) for new in sys.modules.keys() - before]
-        newly_unshareable = _unshareable_things() - unshareable_before
-        if newly_unshareable or any(self._is_users(file) for file in files):
-            raise NotShareable(name.partition(".")[0])
-        for file in files:
-            if file and not self._is_standard(file):
-                self._file_stamps[file] = _stamp(file)
-                if not file.startswith(tuple(self._own_folders)):
-                    self._has_packages = True
+        register_library_paths()
 
     def why_too_late(self, variables: list[str], modules: list[str]) -> str:
         """Return why the job's code would act too late if it started warm, or "".
@@ -135,7 +110,7 @@ class Preloaded:
         for name in self._variables_read:
             if variables.get(name) != self.first_variables.get(name):
                 return f"A package reads {name} as it is imported, and its value has changed."
-        has_other_packages = self._list_sites() != self._site_entries
+        has_other_packages = self._list_site_entries() != self._site_entries
         if has_other_packages or any(_stamp(file) != stamp for file, stamp in self._file_stamps.items()):
             return "The installed packages have changed."
         return ""
@@ -167,17 +142,11 @@ class Preloaded:
 
     def become_new(self, variables: dict[str, str]) -> None:
         """Make this fork look like a new process with these variables."""
-        # A cold job's imports would set these variables too, but a fork does not run the imports again.
-        set_by_imports = {n: v for n, v in os.environ.items() if self.first_variables.get(n) != v}
-        wanted = {**variables, **set_by_imports}
-        for name in os.environ.keys() - wanted.keys():
-            del os.environ[name]
-        os.environ.update(wanted)
-        # Python reads this variable only as it starts.
-        sys.pycache_prefix = variables.get("PYTHONPYCACHEPREFIX")
-        # Python caches what each folder on its path holds. Outside `_roots`, the job may see other files.
-        for entry in [entry for entry in sys.path_importer_cache if not entry.startswith(self._roots)]:
-            del sys.path_importer_cache[entry]
+        self._set_variables(variables)
+        # Python caches what each folder on its path holds. Outside `_shared_folders`, the job may see other files.
+        for folder in list(sys.path_importer_cache):
+            if not folder.startswith(self._shared_folders):
+                del sys.path_importer_cache[folder]
         # The job has its own /tmp, which lacks the folders that packages made in the server's.
         for folder in self._temporary_folders:
             os.makedirs(folder, exist_ok=True)
@@ -186,82 +155,67 @@ class Preloaded:
         if "multiprocessing.process" in sys.modules:
             vars(sys.modules["multiprocessing.process"])["ORIGINAL_DIR"] = os.getcwd()
         if self._learns:
-            settings: dict[str, str] = {}
-            self._watch_settings(settings)
-            atexit.register(self._report, set(sys.modules), settings, os.getpid())
+            self._report_on_job()
 
-    def _watch_settings(self, settings: dict[str, str]) -> None:
-        """Record in `settings` each variable that the job changes, with the name of the module that does so.
+    def _import(self, name: str, *, search_first: list[str]) -> None:
+        """Import one module, and note the files that it loads. Raises NotShareable."""
+        before = set(sys.modules)
+        unshareable_before = unshareable_things()
+        sys.path[:0] = search_first
+        # An import that fails is passed over. The job will try it too, and show the error.
+        with ReadWatch(self._variables_read), self._generators.watching(), suppress(Exception, SystemExit):
+            importlib.import_module(name)
+        del sys.path[: len(search_first)]
+        files = [file_of(new) for new in sys.modules.keys() - before]
+        newly_unshareable = unshareable_things() - unshareable_before
+        if newly_unshareable or any(self._is_users(file) for file in files):
+            raise NotShareable(name.partition(".")[0])
+        for file in files:
+            if file and not self._is_standard(file):
+                self._file_stamps[file] = _stamp(file)
+                if not file.startswith(tuple(self._own_folders)):
+                    self._has_packages = True
 
-        Changing one that a loaded package has read raises RuntimeError. The agent cannot find all such
-        changes by reading the job's code, since a package that is not kept loaded may make some. This
-        replaces `os.putenv`, through which `os.environ` makes every change.
-        """
-        plain_putenv = os.putenv
-        pid = os.getpid()
+    def _is_too_late_to_set(self, name: str) -> bool:
+        """Return whether a loaded package may have read this variable already."""
+        if not self._learns or not self._has_packages:
+            return False
+        return is_read_by_libraries(name) or name in self._variables_read
+
+    def _set_variables(self, variables: dict[str, str]) -> None:
+        """Replace the server's variables with the job's."""
+        # A cold job's imports would set these variables too, but a fork does not run the imports again.
+        set_by_imports = {
+            name: value for name, value in os.environ.items() if self.first_variables.get(name) != value
+        }
+        wanted = {**variables, **set_by_imports}
+        for name in os.environ.keys() - wanted.keys():
+            del os.environ[name]
+        os.environ.update(wanted)
+        # Python reads this variable only as it starts.
+        sys.pycache_prefix = variables.get("PYTHONPYCACHEPREFIX")
+
+    def _report_on_job(self) -> None:
+        """Have this process record the variables that it sets, and report them and its imports as it exits."""
         # Changes by these packages are let through, since they come at the same point in a cold job.
         trusted = (self._packages | self._loaded_names) - {"__main__"}
-
-        def putenv(name: Any, value: Any) -> None:
-            variable = os.fsdecode(name)
-            # Step out of the standard library's frames, such as os.environ's, to the module that asked.
-            caller = sys._getframe(1)
-            while caller.f_back and self._is_standard(caller.f_globals.get("__file__") or ""):
-                caller = caller.f_back
-            module = caller.f_globals.get("__name__", "")
-            is_change = os.environ.get(variable) != os.fsdecode(value) and not is_per_job(variable)
-            is_same_process = os.getpid() == pid  # The job's own forks inherit this function.
-            is_trusted = module.partition(".")[0] in trusted
-            if is_change and is_same_process and not is_trusted:
-                settings[variable] = module
-                if self._is_too_late_to_set(variable):
-                    raise RuntimeError(
-                        f"{variable} is set too late: this job started warm, with packages loaded that read it."
-                        " Run the job again and it starts cold, or pass the variable in its environment."
-                    )
-            plain_putenv(name, value)
-
-        os.putenv = putenv
-
-    def _report(self, inherited: set[str], settings: dict[str, str], pid: int) -> None:
-        """Write what the job imported and set to a file, which the agent passes to the server.
-
-        `inherited` are the modules that came from the server. Only the process `pid` writes, and not its
-        forks.
-        """
-        files = [(name, _file_of(name)) for name in list(sys.modules) if name not in inherited]
-        new = [(name, file) for name, file in files if file.startswith(self._roots)]
-        if (new or settings) and os.getpid() == pid:
-            with suppress(OSError):
-                os.makedirs(IMPORTS_FOLDER, exist_ok=True)
-                with open(f"{IMPORTS_FOLDER}/{pid}", "w") as report:
-                    json.dump({"modules": new, "settings": settings}, report)
+        set_by_job = job_report.watch_variables(
+            trusted=trusted, is_standard=self._is_standard, is_too_late_to_set=self._is_too_late_to_set
+        )
+        job_report.report_at_exit(shared_folders=self._shared_folders, set_by_job=set_by_job)
 
     def _is_standard(self, file: str) -> bool:
+        """Return whether the file is of the standard library, whose folder may hold site-packages too."""
         return file.startswith(self._stdlib) and "-packages" not in file
 
     def _is_users(self, file: str) -> bool:
         """Return whether the file is the user's own, as in an editable install, and so may be edited."""
-        return bool(file) and not file.startswith(self._roots) and os.path.isfile(file)
+        return bool(file) and not file.startswith(self._shared_folders) and os.path.isfile(file)
 
-    def _list_sites(self) -> set[str]:
-        folders = filter(os.path.isdir, set(self._sites))
+    def _list_site_entries(self) -> set[str]:
+        """Return the names in the site-packages folders, which change when a package is installed or removed."""
+        folders = filter(os.path.isdir, set(self._site_folders))
         return {name for folder in folders for name in os.listdir(folder)} - {"__pycache__"}
-
-
-def _loaded_top_names() -> set[str]:
-    """Return the top-level name of each loaded module, such as `torch` for `torch.nn`."""
-    return {name.partition(".")[0] for name in sys.modules}
-
-
-def _file_of(name: str) -> str:
-    """Return the file of a loaded module, or "" if it has none under that name."""
-    # Not through getattr, which makes a lazy module load.
-    try:
-        spec = object.__getattribute__(sys.modules[name], "__spec__")
-        return str(spec.origin) if spec.has_location and spec.name == name else ""
-    except (AttributeError, KeyError):
-        return ""
 
 
 def _stamp(file: str) -> tuple[int, int] | None:
@@ -279,28 +233,3 @@ def _module_names(folder: str) -> set[str]:
     modules = {name.partition(".")[0] for name in names if name.endswith((".py", ".so"))}
     packages = {name for name in names if os.path.exists(f"{folder}/{name}/__init__.py")}
     return (modules | packages) - {"__main__"}
-
-
-def _unshareable_things() -> set[object]:
-    """Return the threads, which do not survive a fork, and the sockets, event loops and GPUs that are open."""
-    things: set[object] = set(sys._current_frames())
-    for descriptor in os.listdir("/proc/self/fd"):
-        with suppress(OSError):
-            opened = os.readlink(f"/proc/self/fd/{descriptor}")
-            if opened.startswith(("socket:", *_EVENT_LOOP_FILES, *_GPU_FILES)):
-                things.add((descriptor, opened))
-    return things
-
-
-def _register_real_names() -> None:
-    """Tell the dynamic loader the real path of each shared library that is loaded.
-
-    The package threadpoolctl asks the loader for a loaded library by its real path. The loader recognises a library
-    by a path that it has seen, or else by the file's device and inode. Those differ in a job, where the file is on
-    another mount, so the path must be known before the fork. RTLD_NOLOAD adds the path and loads nothing.
-    """
-    with open("/proc/self/maps", errors="surrogateescape") as maps:
-        paths = {line.split(None, 5)[-1].rstrip("\n") for line in maps if ".so" in line}
-    for path in paths:
-        with suppress(OSError):
-            ctypes.CDLL(path, mode=os.RTLD_NOLOAD | os.RTLD_LAZY)

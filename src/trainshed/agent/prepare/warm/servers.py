@@ -29,7 +29,7 @@ from trainshed.agent.prepare.warm.code_scan import MustStartCold, scan_call, sca
 from trainshed.guest import launch, linux, messages, sandbox
 from trainshed.guest.function import CALL_CHANNEL
 from trainshed.guest.warm.fork_server import LOADING_MARK
-from trainshed.guest.warm.preload import IMPORTS_FOLDER
+from trainshed.guest.warm.job_report import IMPORTS_FOLDER
 from trainshed.guest.warm.variables import is_per_job, without_identity
 from trainshed.model.plans.plan import HostPlan
 from trainshed.model.plans.toolkit import REMOTE_BOOTSTRAP_CHANNEL

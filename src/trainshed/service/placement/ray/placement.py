@@ -62,6 +62,7 @@ _IDLE_POLL_S = 5  # The longest pause while no job waits.
 _SILENT_WAIT_S = 1  # A job is given a reason for waiting only once it has waited this long.
 _STALLED_S = 10  # A poll that takes this long is reported as a problem with the cluster.
 _CLOSING_S = 10  # How long `close` tries to remove groups.
+_MAX_PROBLEM_LENGTH = 300  # Of an error from Ray, as it is shown to the user.
 
 
 class RayPlacement:
@@ -69,6 +70,7 @@ class RayPlacement:
 
     gpus: tuple[Gpu, ...] = ()
     gpu_problem = "Ray hands out the cluster's GPUs."
+    _on_change: Callable[[], None]  # Has the scheduler call `decide` again. `start` sets it.
 
     def __init__(
         self,
@@ -88,13 +90,7 @@ class RayPlacement:
         self._ledger = ledger
         self._service_addresses = addresses
         self._tasks = tasks
-        for job in self._ledger.unfinished.values():
-            # An attempt that was started without Ray has a folder in the home.
-            if job.running_attempt and attempt_folder(self._home, job.id, len(job.attempts)).exists():
-                raise TrainshedError(
-                    f"The job {job.name} is running on this machine, and a service on Ray cannot adopt it.",
-                    "Wait for it, or stop it.",
-                )
+        self._refuse_local_attempts()
         # Several homes may share a cluster, so each has its own namespace, named after its owner's key.
         own_id = hashlib.sha256(owner.access_key_id.encode()).hexdigest()[:8]
         self._namespace = f"trainshed-{own_id}"
@@ -137,12 +133,13 @@ class RayPlacement:
         return JobNeeds(cluster_gpus=int(gpus), problem=problem, notice=" ".join(cluster_notices(spec)))
 
     def decide(self, queue: Sequence[Demand], running: Sequence[Holding], now: float) -> Decisions:
+        """Start the jobs whose groups are ready, and note the groups that the whole queue wants."""
         decisions = Decisions()
         wanted = {}
         for demand in queue:
             job = self._ledger.unfinished[demand.job_id]
             group = self._group(job.id, len(job.attempts) + 1)
-            # A group that is already wanted keeps its bundles, even if the config has changed since.
+            # Ray is asked for a group only once, so one that is already wanted keeps its bundles if the config changes.
             wanted[group] = self._wanted.get(group) or host_bundles(job.spec, self._config.current)
             if group in self._ready:
                 decisions.start[job.id] = ()  # The GPUs of this machine that the job gets: none.
@@ -150,11 +147,7 @@ class RayPlacement:
             wanted_since = self._wanted_since.setdefault(group, now)
             if now - wanted_since > _SILENT_WAIT_S:
                 decisions.wait[job.id] = self._waiting_reason(wanted[group])
-        if wanted != self._wanted:
-            self._wanted = wanted
-            self._wanted_since = {group: self._wanted_since.get(group, now) for group in wanted}
-            self._ready &= wanted.keys()
-            self._changed.set()
+        self._set_wanted(wanted, now)
         return decisions
 
     async def attach(
@@ -187,11 +180,30 @@ class RayPlacement:
         self._ready = set()
         self._changed.set()
         deadline = time.monotonic() + _CLOSING_S
+        # From now on a poll wants no group, and so removes all that are not in use. That needs a working cluster.
         while self._client and not self._problem and time.monotonic() < deadline:
             await self._wait_for_poll(deadline)
             unneeded_groups = self._client.group_names() - self._running_groups()
             if not unneeded_groups:
                 return
+
+    def _refuse_local_attempts(self) -> None:
+        """Raise if an earlier service, which did not use Ray, has left an attempt running."""
+        for job in self._ledger.unfinished.values():
+            # An attempt that was started without Ray has a folder in the home.
+            if job.running_attempt and attempt_folder(self._home, job.id, len(job.attempts)).exists():
+                raise TrainshedError(
+                    f"The job {job.name} is running on this machine, and a service on Ray cannot adopt it.",
+                    "Wait for it, or stop it.",
+                )
+
+    def _set_wanted(self, wanted: dict[str, list[Bundle]], now: float) -> None:
+        """Replace the wanted groups. If they have changed, forget those that are gone, and ask for a poll."""
+        if wanted != self._wanted:
+            self._wanted = wanted
+            self._wanted_since = {group: self._wanted_since.get(group, now) for group in wanted}
+            self._ready &= wanted.keys()
+            self._changed.set()
 
     async def _wait_for_poll(self, deadline: float) -> None:
         """Ask for a poll, and wait until one more has finished or the monotonic `deadline` has passed."""
@@ -222,9 +234,11 @@ class RayPlacement:
         return replace(plan, service=access)
 
     def _group(self, job_id: str, attempt: int) -> str:
+        """Return the name of an attempt's placement group."""
         return f"{self._namespace}-{job_id}.{attempt}"
 
     def _total(self, resource: str) -> float:
+        """Return how much of a resource, such as "CPU", all nodes have together."""
         return sum(node.get(resource, 0) for node in self._nodes)
 
     async def _keep_groups(self) -> None:
@@ -238,14 +252,14 @@ class RayPlacement:
                 await self._await_reporting_stalls(poll)
                 self._report(problem="")
             except Exception as error:
-                one_line = " ".join(str(error).split())[:300].rstrip(".")
-                self._report(f"{one_line or repr(error)}.")
+                self._report(problem=_as_sentence(error))
                 await asyncio.sleep(_RECONNECT_S)
                 continue
             finally:
                 poll.cancel()
             longest_s = _PENDING_POLL_S if self._wanted else _IDLE_POLL_S
             poll_s = time.monotonic() - started_at
+            # The pause doubles each time. It is also at least twice the poll's own time, up to `longest_s`.
             pause_s = min(2 * max(pause_s, poll_s), longest_s)
             if await wait_for_event(self._changed, pause_s):
                 pause_s = _FIRST_POLL_S
@@ -257,7 +271,7 @@ class RayPlacement:
             if done:
                 poll.result()
                 return
-            self._report("It does not answer.")
+            self._report(problem="It does not answer.")
 
     async def _poll(self) -> None:
         """Connect if need be, bring the groups in line with the jobs, and note which are ready."""
@@ -265,9 +279,9 @@ class RayPlacement:
             self._client = await in_thread(_connect, self._address, self._namespace)
             self._connected.set()
         wanted = {} if self._is_closing else self._wanted
-        ready = await in_thread(
-            self._client.keep_groups, wanted, self._running_groups() | self._hosts_by_group.keys()
-        )
+        # An attempt that has ended still uses its group until its `release`.
+        in_use = self._running_groups() | self._hosts_by_group.keys()
+        ready = await in_thread(self._client.keep_groups, wanted, in_use)
         self._nodes = await in_thread(self._client.nodes)
         self._ready = set() if self._is_closing else ready & self._wanted.keys()
         self._finished_polls += 1
@@ -279,6 +293,12 @@ class RayPlacement:
         self._problem = problem
         if self._wanted:
             self._on_change()
+
+
+def _as_sentence(error: Exception) -> str:
+    """Return an error's text as one short line that ends in a full stop."""
+    one_line = " ".join(str(error).split())[:_MAX_PROBLEM_LENGTH].rstrip(".")
+    return f"{one_line or repr(error)}."
 
 
 def _connect(address: str, namespace: str) -> RayClient:

@@ -23,6 +23,7 @@ from trainshed.store.objects.blobs import Blobs, BlobWriter, off_loop
 from trainshed.store.objects.records import (
     MIN_PART_BYTES,
     Checksum,
+    Details,
     Part,
     Piece,
     Receipt,
@@ -61,11 +62,35 @@ async def complete_upload(request: S3Request) -> web.StreamResponse:
     )
 
 
+def _listed_parts(document: Element) -> list[_ListedPart]:
+    """Return the parts that the request's XML lists. Raise unless their count and their order are valid."""
+    listed = [_listed_part(entry) for entry in document.findall("Part")]
+    if not 1 <= len(listed) <= MAX_PART_NUMBER:
+        raise malformed_xml(f"it must list 1 to {MAX_PART_NUMBER} parts")
+    if any(first.number >= second.number for first, second in pairwise(listed)):
+        raise AwsError("InvalidPartOrder", "The list of parts was not in ascending order of PartNumber.")
+    return listed
+
+
+def _listed_part(entry: Element) -> _ListedPart:
+    """Read one <Part>. An element in it such as <ChecksumCRC32> gives a checksum with the algorithm CRC32."""
+    return _ListedPart(
+        number=whole_number(entry.findtext("PartNumber", "").strip(), "PartNumber"),
+        etag=entry.findtext("ETag", "").strip().strip('"'),
+        checksums=[
+            Checksum(child.tag.removeprefix("Checksum"), child.text.strip())
+            for child in entry
+            if child.tag.startswith("Checksum") and child.text
+        ],
+    )
+
+
 async def _complete(request: S3Request, listed: Sequence[_ListedPart]) -> dict[str, object]:
     """Make the object unless an earlier request has made it, and return the elements of the answer."""
     # The receipt keeps this digest, to tell whether a repeat lists the same parts.
     digest = hashlib.sha256(repr([(part.number, part.etag) for part in listed]).encode()).hexdigest()
     async with _locks.setdefault(request.query["uploadId"], asyncio.Lock()):
+        # Read it again, since another request may have completed it while we waited.
         upload = require_upload(request, or_state=UploadState.COMPLETED)
         receipt = upload.receipt or await _assemble(request, upload, listed, digest)
     if receipt.part_list_digest != digest:
@@ -97,58 +122,22 @@ async def _assemble(
     conditions.check_write(request)
     with (
         objects.blobs.hold([part.blob for part in parts]),  # Keeps the parts' files from removal meanwhile.
+        # Keeps new parts out of the file that these parts may share, so that `is_one_file` stays right.
         objects.shared_files.completing(upload.id, parts) as is_one_file,
         objects.blobs.draft() as draft,
     ):
-        if is_one_file:  # The parts lie end to end in one blob already, so nothing need be copied.
-            await off_loop(draft.link_or_copy, objects.blobs.path(parts[0].blob))
-        else:
-            await off_loop(_join, draft, objects.blobs, parts)
+        await _fill_draft(draft, objects.blobs, parts, is_one_file=is_one_file)
         if declared is not None:
-            if checksum is None:
-                checksum = await off_loop(
-                    checksums.of_file, objects.blobs.path(draft.name), declared.algorithm
-                )
+            checksum = checksum or await _checksum_of_draft(objects.blobs, draft, declared.algorithm)
             _check_declared(declared, checksum)
-        # An abort, or another writer, may have come during the join.
+        # These raise if an abort, or another writer, has come during the join.
         require_upload(request)
         conditions.check_write(request)
-        # The object remembers the size and the checksum of each part that it was joined from.
-        pieces = tuple(Piece(part.size, part.checksum if checksum_kind else None) for part in parts)
-        details = replace(upload.details, checksum=checksum, pieces=pieces)
-        if link := request.link:
-            # The bucket is served from a folder or an outside bucket. The object goes there, and not into our store.
-            etag = await linked.put(request, link, draft, details)
-        receipt = Receipt(part_list_digest=digest, etag=etag, checksum=checksum)
-        with objects.database.transaction():
-            if link is None:
-                objects.put(upload.bucket, upload.key, draft, etag=etag, details=details)
-            objects.uploads.complete(upload.id, receipt)
+        details = _details_of_object(upload, parts, checksum)
+        receipt = await _commit(request, upload, draft, details, etag=etag, digest=digest)
     # If the object has replaced one of a job's results, note who replaced it.
     request.guard.record_change(upload.bucket, upload.key)
     return receipt
-
-
-def _listed_parts(document: Element) -> list[_ListedPart]:
-    """Return the parts that the request's XML lists. Raise unless their count and their order are valid."""
-    listed = [
-        _ListedPart(
-            number=whole_number(entry.findtext("PartNumber", "").strip(), "PartNumber"),
-            etag=entry.findtext("ETag", "").strip().strip('"'),
-            # An element such as <ChecksumCRC32> gives the algorithm CRC32.
-            checksums=[
-                Checksum(child.tag.removeprefix("Checksum"), child.text.strip())
-                for child in entry
-                if child.tag.startswith("Checksum") and child.text
-            ],
-        )
-        for entry in document.findall("Part")
-    ]
-    if not 1 <= len(listed) <= MAX_PART_NUMBER:
-        raise malformed_xml(f"it must list 1 to {MAX_PART_NUMBER} parts")
-    if any(first.number >= second.number for first, second in pairwise(listed)):
-        raise AwsError("InvalidPartOrder", "The list of parts was not in ascending order of PartNumber.")
-    return listed
 
 
 def _match_parts(upload: Upload, listed: Sequence[_ListedPart], uploaded: Sequence[Part]) -> list[Part]:
@@ -158,13 +147,10 @@ def _match_parts(upload: Upload, listed: Sequence[_ListedPart], uploaded: Sequen
     parts = []
     for entry in listed:
         part = by_number.get(entry.number)
-        if (
-            part is None
-            or part.etag != entry.etag
-            or any(given != part.checksum for given in entry.checksums)
-        ):
-            problem = "was not uploaded" if part is None else "was uploaded with another ETag or checksum"
-            raise AwsError("InvalidPart", f"Part {entry.number} {problem}.")
+        if part is None:
+            raise AwsError("InvalidPart", f"Part {entry.number} was not uploaded.")
+        if part.etag != entry.etag or any(given != part.checksum for given in entry.checksums):
+            raise AwsError("InvalidPart", f"Part {entry.number} was uploaded with another ETag or checksum.")
         if checksum_kind is not None and checksum_kind.composite and not entry.checksums:
             raise AwsError(
                 "InvalidRequest",
@@ -194,12 +180,12 @@ def _check_headers(request: S3Request, checksum_kind: Checksum | None, size_byte
         )
 
 
-def _check_declared(declared: Checksum, actual: Checksum) -> None:
-    """Raise unless the checksum that the client declares for the whole object is the actual one."""
-    # A composite checksum ends in its count of parts, as in `BASE64-3`. The client may leave that out.
-    spellings = (actual.value, actual.value.partition("-")[0])
-    if declared.algorithm != actual.algorithm or declared.value not in spellings:
-        raise checksums.mismatch(declared.algorithm)
+async def _fill_draft(draft: BlobWriter, blobs: Blobs, parts: Sequence[Part], *, is_one_file: bool) -> None:
+    """Give the draft the parts' bytes, in a thread."""
+    if is_one_file:  # The parts lie end to end in one blob already, so nothing need be copied.
+        await off_loop(draft.link_or_copy, blobs.path(parts[0].blob))
+    else:
+        await off_loop(_join, draft, blobs, parts)
 
 
 def _join(draft: BlobWriter, blobs: Blobs, parts: Sequence[Part]) -> None:
@@ -210,3 +196,38 @@ def _join(draft: BlobWriter, blobs: Blobs, parts: Sequence[Part]) -> None:
     size_bytes = sum(part.size for part in parts)
     if draft.size != size_bytes:
         raise OSError(f"The parts' files have {draft.size} bytes, and the index says {size_bytes}.")
+
+
+async def _checksum_of_draft(blobs: Blobs, draft: BlobWriter, algorithm: str) -> Checksum:
+    return await off_loop(checksums.of_file, blobs.path(draft.name), algorithm)
+
+
+def _check_declared(declared: Checksum, actual: Checksum) -> None:
+    """Raise unless the checksum that the client declares for the whole object is the actual one."""
+    # A composite checksum ends in its count of parts, as in `BASE64-3`. The client may leave that out.
+    spellings = (actual.value, actual.value.partition("-")[0])
+    if declared.algorithm != actual.algorithm or declared.value not in spellings:
+        raise checksums.mismatch(declared.algorithm)
+
+
+def _details_of_object(upload: Upload, parts: Sequence[Part], checksum: Checksum | None) -> Details:
+    """Return the upload's details with the object's checksum, and with the size and the checksum of each part."""
+    has_checksums = upload.details.checksum is not None
+    pieces = tuple(Piece(part.size, part.checksum if has_checksums else None) for part in parts)
+    return replace(upload.details, checksum=checksum, pieces=pieces)
+
+
+async def _commit(
+    request: S3Request, upload: Upload, draft: BlobWriter, details: Details, *, etag: str, digest: str
+) -> Receipt:
+    """Make the draft the object, and store and return the upload's receipt."""
+    objects = request.objects
+    if link := request.link:
+        # The bucket is served from a folder or an outside bucket. The object goes there, and not into our store.
+        etag = await linked.put(request, link, draft, details)
+    receipt = Receipt(part_list_digest=digest, etag=etag, checksum=details.checksum)
+    with objects.database.transaction():
+        if link is None:
+            objects.put(upload.bucket, upload.key, draft, etag=etag, details=details)
+        objects.uploads.complete(upload.id, receipt)
+    return receipt
