@@ -43,17 +43,21 @@ class CommandExit(NamedTuple):
         return self.code == 0 and self.order is None
 
 
+KILLED = CommandExit(code=128 + signal.SIGKILL, signal=signal.SIGKILL)  # As a shell reports it.
+
 # The agent rings the doorbell, a FIFO, to tell the service of new output, and each ring costs a database commit.
 # So we leave a gap between rings, which grows with the job's age. Without it, a job that prints 200 lines a second
 # costs nearly twice the processor time in all.
 _RING_GAP_PER_AGE = 0.1
 _MAX_RING_GAP_S = 1.5
 _PROCESS_POLL_S = 0.02  # For the job's other processes, whose ends do not wake us.
-KILLED = CommandExit(code=128 + signal.SIGKILL, signal=signal.SIGKILL)  # As a shell reports it.
 
 
 def dump_stacks(processes: Sequence[psutil.Process], reporter: Reporter, drain: Callable[[], None]) -> None:
-    """Have each Python process print its stacks. `drain` passes their output on to the log."""
+    """Have each Python process print its stacks. `drain` passes their output on to the log.
+
+    This serves `trainshed stacks`, here and for the model servers of `agent/inference/host.py`.
+    """
     pythons = signalling.stack_dumpers(processes)
     for process in pythons:
         reporter.say(f"Stacks of {signalling.describe(process)}:")
@@ -102,17 +106,16 @@ class CommandMonitor:
         An interruption comes with no warning only in strict mode, which does just as AWS does.
         """
         at_once = order is AgentOrder.VANISH or (order is AgentOrder.INTERRUPT and self._plan.strict)
-        targets = [] if at_once else self._terminate()
+        awaited = [] if at_once else self._terminate()
         deadline = time.monotonic() + self._plan.config.stop_grace_s
-        # The command may be a shell that ends before the script that it started, so the targets are waited for too.
-        while self._exit is None or any(map(signalling.is_alive, targets)):
+        # The command may be a shell that ends before the script that it started, so more is awaited than its exit.
+        while self._exit is None or any(map(signalling.is_alive, awaited)):
             order = self._orders.halt_order() or order  # A later order may be harsher.
-            must_die_now = at_once or order is AgentOrder.VANISH
-            if must_die_now or time.monotonic() >= deadline:
-                if not must_die_now:
-                    self._reporter.say("The grace period is over, so the job is killed.")
-                self._kill()
-                return KILLED._replace(order=order)
+            if at_once or order is AgentOrder.VANISH:
+                return self._kill(order)
+            if time.monotonic() >= deadline:
+                self._reporter.say("The grace period is over, so the job is killed.")
+                return self._kill(order)
             self._wait(min(deadline - time.monotonic(), _PROCESS_POLL_S if self._exit else 1))
         return self._exit._replace(order=self._orders.halt_order())
 
@@ -136,16 +139,19 @@ class CommandMonitor:
         with self._frozen():
             if command and not plan.strict:
                 targets = signalling.stop_targets(command)
-                if signalling.terminate(targets):
+                was_any_signalled = signalling.terminate(targets)
+                if was_any_signalled:
                     return targets
         self._isolation.signal_command(signal.SIGTERM)
         return []
 
-    def _kill(self) -> None:
+    def _kill(self, order: AgentOrder) -> CommandExit:
+        """Send SIGKILL to all of the job's processes, and return the exit of a command that `order` has killed."""
         if not self._plan.strict:
             self._let_save_end()
         with self._frozen():
             signalling.send(self._isolation.processes(), signal.SIGKILL)
+        return KILLED._replace(order=order)
 
     def _let_save_end(self) -> None:
         """Give a checkpoint that is being saved a moment to end, and pass the job's output on meanwhile."""
@@ -165,7 +171,10 @@ class CommandMonitor:
 
     @contextmanager
     def _frozen(self) -> Iterator[None]:
-        """Pause the job's processes, so that they open no file between our look at its checkpoints and our signal."""
+        """Pause the job's processes and record the state of its checkpoints, while the caller sends a signal.
+
+        The record tells later which files were whole. The pause keeps it true until the signal arrives.
+        """
         if self._checkpoints:
             self._checkpoints.pause()
         with freezing.frozen(self._isolation.processes):
@@ -182,7 +191,10 @@ class CommandMonitor:
             )
 
     def _wait(self, timeout_s: float) -> None:
-        """Wait for output, an order or the command's end, and pass the output on."""
+        """Wait for output, an order or the command's end, and pass the output on.
+
+        It returns early when the doorbell is due or the pipe's rest is over, so callers call it in a loop.
+        """
         now = time.monotonic()
         self._reporter.ring_gap_s = min(_RING_GAP_PER_AGE * (now - self._started_at), _MAX_RING_GAP_S)
         timeout_s = min(timeout_s, self._reporter.ring_due_at - now)
@@ -193,7 +205,7 @@ class CommandMonitor:
             timeout_s = min(timeout_s, rest_s)
         else:
             sources.append(self._pipe.fileno())
-        if not self._exit:
+        if not self._exit:  # The isolation's descriptor becomes readable when the command ends.
             sources.append(self._isolation.fileno())
         ready = select.select(sources, [], [], max(timeout_s, 0))[0]
         if self._isolation.fileno() in ready:

@@ -1,4 +1,4 @@
-"""Turns a rule's summary and fix into sentences about one job. `explanation.py` and `reader.py` use it.
+"""Turns a rule's summary and fix into sentences about one job. `explanation.py` and `judging.py` use it.
 
 A template may hold two things in braces:
 

@@ -24,7 +24,7 @@ from collections import defaultdict
 
 from trainshed.diagnosis.evidence.clues import Clue, LogScan
 from trainshed.diagnosis.evidence.runs import restarts
-from trainshed.diagnosis.text.lines import PIP_DOWNLOAD
+from trainshed.diagnosis.text.flattened import PIP_DOWNLOAD
 
 # A training step or a progress bar.
 _PROGRESS = re.compile(

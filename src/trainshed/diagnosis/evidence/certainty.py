@@ -1,7 +1,7 @@
 """Decides whether the log proves that the blamed clue ended the job.
 
 A clue is an exception, or a line that fits a rule, which is a pattern for a known failure. The blamed clue is the one
-that `ranking.py` chose as the cause, and `reader.py` then calls this file. The clue's chain is the exceptions that
+that `ranking.py` chose as the cause, and `judging.py` then calls this file. The clue's chain is the exceptions that
 Python printed together with it, and the aftermath is what the log shows after it.
 
 A cause is sure only when all of these hold. The first that does not gives the sentence for the user.

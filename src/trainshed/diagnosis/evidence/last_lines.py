@@ -1,4 +1,4 @@
-"""Tells from its last lines whether a log with no failure is complete, or breaks off. `reader.py` calls it.
+"""Tells from its last lines whether a log with no failure is complete, or breaks off. `judging.py` calls it.
 
 A job that is killed prints nothing about it, so the only sign is that the work was still under way. The
 plan is the number of epochs or steps that the log says the job would do. This log ends short of its plan:

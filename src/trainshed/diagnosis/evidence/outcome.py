@@ -1,7 +1,7 @@
 """Reads how a job ended from the status lines of SageMaker and of launchers, when no error explains it.
 
 The job succeeded, was stopped, hung, began again from nothing, or failed for a reason that the text lacks.
-`reader.py` calls these functions, and then fills in the phrases in their fixes, such as `{whole_log}`.
+`judging.py` calls these functions, and then fills in the phrases in their fixes, such as `{whole_log}`.
 
 They read a `LogScan`. Its `clues` are the exceptions and the other lines that a rule fits, its `endings`
 are the lines which say that the job failed, and its `code` is the lines of tracebacks' frames and source.

@@ -5,7 +5,7 @@ that a process ended. A new run is recognised in two ways: the log's opening lin
 or the same script dies a second time with another exception. The second test is skipped for a job with
 several ranks (processes of a distributed job), since each of those may die.
 
-`ranking.py` prefers the latest run's failure, and `reader.py` reports none if the last run went well.
+`ranking.py` prefers the latest run's failure, and `judging.py` reports none if the last run went well.
 """
 
 import itertools

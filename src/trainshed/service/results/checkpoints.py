@@ -37,13 +37,16 @@ from trainshed.service.process.tasks import Tasks
 from trainshed.service.process.waiters import wait_for_event
 from trainshed.service.results.checkpoint_uploads import gather_upload
 from trainshed.store.checkpoints.export import entries_to_restore, export
-from trainshed.store.checkpoints.places import find_place
+from trainshed.store.checkpoints.places import ListedObject, find_place
 from trainshed.store.checkpoints.queue import CheckpointQueue, Writer, locations_with_backlog
 from trainshed.store.objects.object_store import Objects
 from trainshed.system.home import Home
 
 _log = logging.getLogger(__name__)
-_LONG_POLL_S = 10
+_LONG_POLL_S = 10  # The longest that `describe` waits for an export to end.
+# The pause before an export is tried again grows with the time for which it has been failing.
+_FIRST_RETRY_PAUSE_S = 0.2
+_RETRY_PAUSE_PER_FAILING_S = 0.25
 _MAX_RETRY_PAUSE_S = 30
 
 
@@ -72,7 +75,7 @@ class CheckpointExports:
             if isinstance(event, CheckpointTaken) and job.spec.checkpoints:
                 exporter = self._exporter(job.spec.checkpoints.location)
                 writer = Writer(job.id, job.created_at, job.spec.kms_key_id)
-                if event.uploaded_to:
+                if event.uploaded_to:  # The agent is on another machine.
                     await self._receive_upload(exporter, event.name, event.uploaded_to, writer)
                 elif taken := _take_from_agent(agent.published_file(event.name)):
                     await exporter.add(taken, writer)
@@ -83,9 +86,7 @@ class CheckpointExports:
             return ""
         exporter = self._exporter(job.spec.checkpoints.location)
         exporter.wake()
-        while not await exporter.is_done_within(1):
-            if exporter.failing_for_s > self._config.current.store_timeout_s:
-                break
+        await self._wait_for_export(exporter)
         problem = exporter.problem
         try:
             find_place(self._objects, exporter.location)  # Only to check that the bucket still exists.
@@ -108,6 +109,7 @@ class CheckpointExports:
             raise NotFound(takeover, "To fetch them as they are now, name that job, or copy them from there.")
         exporter = self._exporter(job.spec.checkpoints.location)
         exporter.wake()
+        # An agent gives up once a problem has lasted over `store_timeout_s`, so a longer wait would only delay that.
         wait_s = min(_LONG_POLL_S, self._config.current.store_timeout_s + 0.1)
         if not await exporter.is_done_within(wait_s):
             return {"problem": exporter.problem}
@@ -115,16 +117,7 @@ class CheckpointExports:
             if exporter.problem:  # An export has failed halfway while we waited.
                 return {"problem": exporter.problem}
             listed = await find_place(self._objects, exporter.location).listing()
-
-            def reconcile() -> Any:
-                """Update the entries with what users have changed at the location, and return them."""
-                recorded = exporter.queue.read_entries()
-                entries = entries_to_restore(recorded, listed)
-                if entries != recorded:
-                    exporter.queue.write_entries(entries)
-                return msgspec.to_builtins(entries)
-
-            return {"entries": await asyncio.to_thread(reconcile)}
+            return {"entries": await asyncio.to_thread(_reconcile_entries, exporter.queue, listed)}
 
     def describe_takeover(self, job: Job) -> str:
         """Return a sentence on the later job that has written to this job's checkpoint location, or an empty text."""
@@ -132,9 +125,15 @@ class CheckpointExports:
             return ""
         location = job.spec.checkpoints.location
         writer = CheckpointQueue(self._root, location).read_writer()
-        if not job.status.is_final or writer.created_at <= job.created_at:
-            return ""
-        return f"The checkpoints in {location} are now those of a later job, {name_of(writer.job_id)}."
+        if job.status.is_final and writer.created_at > job.created_at:
+            return f"The checkpoints in {location} are now those of a later job, {name_of(writer.job_id)}."
+        return ""
+
+    async def _wait_for_export(self, exporter: "_Exporter") -> None:
+        """Wait until the queue is empty, or its export has been failing for over `store_timeout_s`."""
+        while not await exporter.is_done_within(timeout_s=1):
+            if exporter.failing_for_s > self._config.current.store_timeout_s:
+                return
 
     async def _receive_upload(
         self, exporter: "_Exporter", name: str, uploads: S3Location, writer: Writer
@@ -154,6 +153,7 @@ class CheckpointExports:
     def _exporter(self, location: Location) -> "_Exporter":
         """Return the location's one exporter, which is made if there is none now."""
         queue = CheckpointQueue(self._root, location)
+        # If the location has an exporter already, the new one is thrown away. Making one starts nothing.
         return self._exporters.setdefault(queue.folder, _Exporter(queue, self._objects, self._tasks))
 
 
@@ -204,6 +204,7 @@ class _Exporter:
         return await wait_for_event(self._done, timeout_s)
 
     async def _export_all(self) -> None:
+        """Export until the queue is empty. `wake` starts this as a task, and only while none is running."""
         while self.queue.generations():
             self._woken.clear()
             try:
@@ -212,8 +213,8 @@ class _Exporter:
                 self._failing_since = None
             except (OSError, TrainshedError, sqlite3.OperationalError, msgspec.DecodeError) as error:
                 self._note_failure(error)
-                pause_s = min(0.2 + self.failing_for_s / 4, _MAX_RETRY_PAUSE_S)
-                await wait_for_event(self._woken, pause_s)
+                pause_s = _FIRST_RETRY_PAUSE_S + _RETRY_PAUSE_PER_FAILING_S * self.failing_for_s
+                await wait_for_event(self._woken, min(pause_s, _MAX_RETRY_PAUSE_S))
         self.problem = ""
         self._done.set()
 
@@ -256,3 +257,12 @@ def _take_from_agent(generation: Path) -> Path | None:
     with suppress(FileNotFoundError):
         generation.rename(taken)
     return taken if taken.exists() else None
+
+
+def _reconcile_entries(queue: CheckpointQueue, listed: list[ListedObject]) -> Any:
+    """Update the entries with what users have changed at the location, and return them as plain data."""
+    recorded = queue.read_entries()
+    entries = entries_to_restore(recorded, listed)
+    if entries != recorded:
+        queue.write_entries(entries)
+    return msgspec.to_builtins(entries)

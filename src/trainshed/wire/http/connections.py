@@ -8,6 +8,8 @@ aiohttp limits none of these, and asyncio shows a TLS connection only once its h
 3. `track_requests` marks the connection as busy while a handler runs.
 4. Every second, a sweep visits the connections that are not busy, and drops any whose head is too slow or
    large.
+
+Waits are counted in sweeps and not by the clock, so that a client is not blamed while the service is held up.
 """
 
 import asyncio
@@ -31,15 +33,14 @@ MAX_CONNECTIONS = 4096
 HEAD_TIMEOUT_S = 30
 LARGE_HEAD_BYTES = 256 << 10
 READER_TIMEOUT_S = 600  # A client that takes none of its answer for this long loses its connection.
-# Waits are counted in sweeps, so that a client is not blamed while the service itself is held up.
 SWEEP_EVERY_S = 1.0
 
-_LARGE_HEAD_SWEEPS = 2
+_LARGE_HEAD_SWEEPS = 2  # A head is refused once so many sweeps have found it over LARGE_HEAD_BYTES.
 # A connection is idle after so many sweeps. One that has waited for less may be about to send its request.
 _IDLE_SWEEPS = 2
 _WANTED_DESCRIPTORS = 65_536
-# A connection may hold two file descriptors, its socket and a file, and two sites share the process's supply.
-_DESCRIPTORS_PER_CONNECTION = 4
+# A connection may hold two file descriptors, its socket and a file. That is doubled, since two sites share the supply.
+_DESCRIPTORS_PER_CONNECTION = 2 * 2
 _ACCEPTS_AT_ONCE = 128
 _ACCEPT_PAUSE_S = 0.1
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
@@ -169,10 +170,12 @@ class LimitedSite(web.BaseSite):
 
     def _make_room(self) -> bool:
         """Drop the connection that has been idle longest, never-used ones first. Return whether there was one."""
-        waiting = [c for c in self._open if not c.is_busy and c.waited_sweeps >= _IDLE_SWEEPS]
-        if waiting:
-            max(waiting, key=lambda each: (not each.was_used, each.waited_sweeps)).drop()
-        return bool(waiting)
+        idle = [each for each in self._open if not each.is_busy and each.waited_sweeps >= _IDLE_SWEEPS]
+        if not idle:
+            return False
+        never_used = [each for each in idle if not each.was_used]
+        max(never_used or idle, key=lambda each: each.waited_sweeps).drop()
+        return True
 
     def _sweep(self) -> None:
         for connection in list(self._open):
@@ -214,7 +217,8 @@ class _Connection(asyncio.Protocol):
         self._head_bytes = 0
         self._head_sweeps = 0
         self._large_head_sweeps = 0
-        # aiohttp reads on for a while, so that a client that is still sending gets to see the refusal.
+        # A handler may refuse a request without reading its body. aiohttp then reads on for a while, so that a
+        # client that is still sending gets to see the answer.
         self._answered_early = None if answered.content.is_eof() else answered
 
     def check_wait(self) -> None:
@@ -233,21 +237,28 @@ class _Connection(asyncio.Protocol):
             problem = f"The request's headers go on past {LARGE_HEAD_BYTES} bytes."
             self.drop(_error_answer("400 Bad Request", "RequestHeaderSectionTooLarge", problem))
         elif self._head_sweeps * SWEEP_EVERY_S > HEAD_TIMEOUT_S:
+            self._drop_as_too_slow()
+
+    def _drop_as_too_slow(self) -> None:
+        if self._head_bytes:
             problem = f"The request's headers did not arrive within {HEAD_TIMEOUT_S} seconds."
-            self.drop(
-                _error_answer("400 Bad Request", "RequestTimeout", problem) if self._head_bytes else b""
-            )
+            self.drop(_error_answer("400 Bad Request", "RequestTimeout", problem))
+        else:
+            self.drop()  # The client has sent nothing, so there is no request to answer.
 
     def drop(self, answer: bytes = b"") -> None:
         """Close the connection at once. `answer` is written first, unless the handshake is still going on."""
         self._open_connections.discard(self)
         if self._transport is None:
+            # The socket is asyncio's to close. A shutdown ends the connection, and asyncio then closes it.
             with suppress(OSError):
                 self._socket.shutdown(socket.SHUT_RDWR)
         else:
             if not self._transport.is_closing():
                 self._transport.write(answer)
             self._transport.abort()
+
+    # asyncio calls the methods below, and each passes the call on to aiohttp.
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)

@@ -1,6 +1,7 @@
 """Decides which Python and which versions a recipe gets, given what the package index and the machine have.
 
-A `Recipe` describes the environment that stands in for an image. These are its parts, from the strictest down:
+`builder.py` calls `resolve`, and installs the result. A `Recipe` describes the environment that stands in for an
+image. These are its parts, from the strictest down:
 
 - `packages`, which are the user's, and `frameworks`, such as torch, are met as written or not at all.
 - `pins` are the image's versions of other packages. A pin may move to the nearest version that can be installed.
@@ -45,9 +46,10 @@ def resolve(recipe: Recipe, uv: Uv, say: Callable[[str], None]) -> Resolution:
             return _Resolver(recipe, python, uv).resolve()
         except NoSolution as error:
             if recipe.frameworks and not python.is_wanted:
+                # This Python is a substitute, which may be why the frameworks cannot be had. So the error says so.
                 error = NoSolution(f"Python {recipe.python} cannot be had here, and with another, {error}")
             failures.append(error)
-    raise failures[0]
+    raise failures[0]  # That of the Python that was preferred.
 
 
 class _Resolver:
@@ -83,28 +85,20 @@ class _Resolver:
         1. The image's pins, with all else as of the image's date.
         2. If some pins are too new for the frameworks, start again with those lowered.
         3. Each pin raised to the oldest version that can be installed here, as of the image's date.
-        4. The same, with no date.
-        5. The same, without the companions that the index lacks.
+        4. The raised pins, with no date.
         """
         recipe = self._recipe
-        path = self._python.path
-        if dated := self._at_date([f"{name}=={version}" for name, version in recipe.pins.items()], options):
+        exact_pins = [f"{name}=={version}" for name, version in recipe.pins.items()]
+        if dated := self._at_date(exact_pins, options):
             return dated
         if lowered := self._lowered_pins(options):
             suited = replace(recipe, pins=recipe.pins | lowered)
             return _Resolver(suited, self._python, self._uv)._from_index(*options)
-        pins = self._nearest_pins(options)
-        if _versions(pins) != recipe.pins and (dated := self._at_date(pins, options)):
+        raised_pins = self._raised_pins(options)
+        has_any_moved = _versions(raised_pins) != recipe.pins  # If none has, step 3 would only repeat step 1.
+        if has_any_moved and (dated := self._at_date(raised_pins, options)):
             return dated
-        try:
-            return Resolution(path, self._compile([*pins, *recipe.companions], *options), options)
-        except NoSolution:
-            if self._uv.settings.offline and recipe.frameworks:
-                # Offline, companions only seem to be missing. An environment built without them would be kept,
-                # and would still lack them once the network is back.
-                raise
-        companions = [requirement for requirement in recipe.companions if self._is_on_index(requirement)]
-        return Resolution(path, self._compile([*pins, *companions], *options), options)
+        return Resolution(self._python.path, self._without_date(raised_pins, options), options)
 
     def _at_date(self, pins: Sequence[str], options: tuple[str, ...]) -> Resolution | None:
         """Resolve as of the recipe's date, or return None.
@@ -123,6 +117,7 @@ class _Resolver:
         """Return uv's options that hide releases after the recipe's date, except those of the exempt packages."""
         recipe = self._recipe
         exempt = {*map(package_name, recipe.frameworks), *recipe.pins, *recipe.any_date}
+        # For one package, `NAME=false` turns the limit off.
         return [
             f"--exclude-newer={recipe.date}T23:59:59Z",
             *(f"--exclude-newer-package={name}=false" for name in sorted(exempt)),
@@ -132,7 +127,8 @@ class _Resolver:
         """Return the newest version that the frameworks allow, for each pin that is too new for them.
 
         The pins come from the last image of a release series, such as 2.1.x. The job may name an earlier image of
-        that series, whose frameworks do not allow them.
+        that series, whose frameworks do not allow them. If the index itself has no version as new as a pin, the
+        frameworks are not at fault, and the pin stays.
         """
         pins = self._recipe.pins
         if not pins:
@@ -146,25 +142,39 @@ class _Resolver:
             and self._is_on_index(f"{name}>={pin}")
         }
 
-    def _nearest_pins(self, options: Sequence[str]) -> list[str]:
+    def _raised_pins(self, options: Sequence[str]) -> list[str]:
         """Return the recipe's pins, each raised to the oldest version that can be installed here."""
         pins = self._recipe.pins
         floors = [f"{name}>={version}" for name, version in pins.items()]
         oldest = self._compile(floors, *options, "--resolution=lowest-direct") if pins else []
         return [line for line in oldest if package_name(line) in pins]
 
+    def _without_date(self, pins: Sequence[str], options: Sequence[str]) -> list[str]:
+        """Return exact versions with all companions, or else with those that the index has. Raises NoSolution."""
+        recipe = self._recipe
+        try:
+            return self._compile([*pins, *recipe.companions], *options)
+        except NoSolution:
+            if self._uv.settings.offline and recipe.frameworks:
+                # Offline, companions only seem to be missing. An environment built without them would be kept,
+                # and would still lack them once the network is back.
+                raise
+        available = [requirement for requirement in recipe.companions if self._is_on_index(requirement)]
+        return self._compile([*pins, *available], *options)
+
     def _is_on_index(self, requirement: str) -> bool:
         try:
-            self._run_compile([requirement], "--no-deps")
+            self._compile_only([requirement], "--no-deps")
         except NoSolution:
             return False
         return True
 
     def _compile(self, requirements: Sequence[str], *options: str) -> list[str]:
         """Return exact versions for the recipe's packages and frameworks, `requirements`, and all that they need."""
-        return self._run_compile([*self._required, *requirements], *options)
+        return self._compile_only([*self._required, *requirements], *options)
 
-    def _run_compile(self, requirements: Sequence[str], *options: str) -> list[str]:
+    def _compile_only(self, requirements: Sequence[str], *options: str) -> list[str]:
+        """Run `uv pip compile` on these requirements alone, and return its lines. Raises NoSolution."""
         recipe = self._recipe
         # The image's packages must come as wheels. Their old source would compile for minutes, and most likely fail.
         named = {*map(package_name, (*recipe.frameworks, *recipe.companions)), *recipe.pins}
@@ -177,4 +187,5 @@ class _Resolver:
 
 
 def _versions(requirements: Sequence[str]) -> dict[str, str]:
+    """Return {"torch": "2.1.0"} for ["torch==2.1.0"]."""
     return {package_name(line): line.partition("==")[2] for line in requirements}

@@ -39,7 +39,7 @@ class Installation(Record, frozen=True, kw_only=True):
     file: RequirementsFile
     requirements: Requirements
     settings: PipSettings
-    # False if the job runs in an empty venv that finds the base through a .pth file (see runtime.py). uv does
+    # False if the job runs in an empty venv that finds the base through a .pth file (see stack.py). uv does
     # not follow that file, and would fetch the base's packages again.
     uv_sees_base: bool
     compile_bytecode: bool

@@ -63,9 +63,13 @@ class RequirementsFile(Record, frozen=True, kw_only=True):
 
         With `only_own_files`, it may include no file from outside the job's code.
         """
-        # The code's top folder is `path` without `name` at its end: /x/code for /x/code/sub/r.txt and sub/r.txt.
-        within = self.path.parents[len(Path(self.name).parts) - 1] if only_own_files else None
+        within = self._code_folder() if only_own_files else None
         return read_requirements(self.path, variables, os.path.dirname(f"{self.folder}/{self.name}"), within)
+
+    def _code_folder(self) -> Path:
+        """Return `path` without `name` at its end: /x/code for /x/code/sub/r.txt and sub/r.txt."""
+        depth = len(Path(self.name).parts)
+        return self.path.parents[depth - 1]
 
 
 @dataclass
@@ -120,6 +124,12 @@ class _Reader:
         """Take in one file. `constraints` says that `-c` named it, and `parents` are the files that led to it."""
         name = os.path.relpath(path, self.folder)
         self.files_read += 1
+        self._check_allowed(path, name, parents)
+        for line in _logical_lines(_read_text(path, name), self.variables):
+            self._read_line(line, path, name, constraints=constraints, parents=parents)
+
+    def _check_allowed(self, path: Path, name: str, parents: tuple[str, ...]) -> None:
+        """Refuse a file outside `within`, one that includes itself, and one too many."""
         if self.within and not path.resolve().is_relative_to(self.within.resolve()):
             raise _refusal(
                 f"The requirements file {path.name} is not in the job's code.", "Add it to the source folder."
@@ -128,39 +138,45 @@ class _Reader:
             raise _refusal(f"{name} includes itself, through {parents[-1]}.", "Remove that line.")
         if self.files_read > _MAX_FILES:
             raise _refusal(f"The requirements include more than {_MAX_FILES} files.", "Merge some of them.")
-        for line in _logical_lines(_read_text(path, name), self.variables):
-            marked_line = CONSTRAINT + line if constraints else line
-            options = list(_options(line, name)) if line.startswith("-") else []
-            includes_local_file = any(option in _INCLUDES and not _is_url(value) for option, value in options)
-            if not includes_local_file:  # Otherwise that file's lines take this one's place.
-                self.found.lines.append(marked_line)
-            if not options:
-                names_source = self._note_requirement(line, constraints)
-                if names_source:
-                    self.found.sources.append(marked_line)
-            for option, value in options:
-                if option in _INCLUDES and not _is_url(value):
-                    # A local file's lines become part of `lines`, so a change to it is noticed there.
-                    self._note_place(value, reusable=True)
-                    included = path.parent / self._on_this_machine(value)
-                    self.read(included, constraints=option == "--constraint", parents=(*parents, name))
-                else:
-                    self._note_option(option, value, marked_line, constraints=constraints)
 
-    def _note_option(self, option: str, value: str, marked_line: str, *, constraints: bool) -> None:
+    def _read_line(
+        self, line: str, path: Path, name: str, *, constraints: bool, parents: tuple[str, ...]
+    ) -> None:
+        """Take in one line of the file at `path`. It holds either a requirement or options."""
+        recorded_line = CONSTRAINT + line if constraints else line
+        options = list(_options(line, name)) if line.startswith("-") else []
+        if not options:
+            self.found.lines.append(recorded_line)
+            names_source = self._note_requirement(line, constraints=constraints)
+            if names_source:
+                self.found.sources.append(recorded_line)
+            return
+        # The lines of an included local file take this one's place in `lines`, so a change to it is noticed there.
+        if not any(_includes_local_file(option, value) for option, value in options):
+            self.found.lines.append(recorded_line)
+        for option, value in options:
+            if _includes_local_file(option, value):
+                self._note_place(value, reusable=True)
+                included = path.parent / self._on_this_machine(value)
+                self.read(included, constraints=option == "--constraint", parents=(*parents, name))
+            else:
+                self._note_option(option, value, recorded_line, constraints=constraints)
+
+    def _note_option(self, option: str, value: str, recorded_line: str, *, constraints: bool) -> None:
         """Record an option of a line, other than one that includes a local file."""
         if option in _INCLUDES:  # The file is at a URL. It is not fetched here, so it may name anything.
             self._note_place(value, reusable=False)
-            self.found.sources.append(marked_line)
+            self.found.sources.append(recorded_line)
         elif option == "--editable":
-            self._note_requirement(value, constraints)
-            self.found.sources.append(marked_line)
+            self._note_requirement(value, constraints=constraints)
+            self.found.sources.append(recorded_line)
             self.found.reusable = False
             self.found.builds_local_source = True
         elif option in ("--find-links", "--index-url", "--extra-index-url"):
             self.found.names_index = True
             if option == "--index-url":
                 self.found.replaces_index = True
+            # A server counts as any index does. The files in a local folder may be replaced under the same names.
             self._note_place(value, reusable=value.startswith("http"))
 
     def _on_this_machine(self, place: str) -> str:
@@ -169,15 +185,12 @@ class _Reader:
             return str(self.folder) + place.removeprefix(self.code_in_job)
         return place
 
-    def _note_requirement(self, line: str, constraints: bool) -> bool:
+    def _note_requirement(self, line: str, *, constraints: bool) -> bool:
         """Record a requirement. Return whether it names code to build, rather than a wheel or a package of an index."""
         requirement = re.split(r"\s--\w", line)[0].strip()  # Without options such as --hash.
         if not constraints:
             self.found.packages.append(requirement)
-        # What is left without a `; marker`, a leading `name @` and trailing `[extras]`. For
-        # `lib @ ./lib[gpu] ; os_name == 'posix'`, that is `./lib`.
-        place = re.sub(r"^[\w.\-]+\s*(\[[^\]]*\])?\s*@\s*", "", requirement.partition(";")[0]).strip()
-        place = re.sub(r"\[[\w\s,.\-]*\]$", "", place)
+        place = _place_in(requirement)
         if _VCS.match(place):
             self._note_place(place.partition("+")[2], reusable=bool(_COMMIT.search(place)))
         elif place.startswith(("http://", "https://")):
@@ -202,6 +215,17 @@ class _Reader:
         path = re.sub(r"(@[^/]*)?(#.*)?$", "", place.removeprefix("file://"))
         if path.startswith("/") and not path.startswith(self.code_in_job):
             self.found.outside_paths.append(path)
+
+
+def _includes_local_file(option: str, value: str) -> bool:
+    return option in _INCLUDES and not _is_url(value)
+
+
+def _place_in(requirement: str) -> str:
+    """Return the part of a requirement that may be a place: `./lib` for `lib @ ./lib[gpu] ; os_name == 'posix'`."""
+    without_marker = requirement.partition(";")[0]
+    without_name = re.sub(r"^[\w.\-]+\s*(\[[^\]]*\])?\s*@\s*", "", without_marker).strip()
+    return re.sub(r"\[[\w\s,.\-]*\]$", "", without_name)  # Without the [extras].
 
 
 def _is_url(place: str) -> bool:
@@ -262,7 +286,10 @@ def _logical_lines(text: str, variables: Mapping[str, str]) -> Iterator[str]:
 
 
 def _options(line: str, file_name: str) -> Iterator[tuple[str, str]]:
-    """Yield each option on a line by its long name, with its value."""
+    """Yield each option on a line by its long name, with its value.
+
+    `-r a.txt`, `-ra.txt` and `--requirem=a.txt` all give ("--requirement", "a.txt").
+    """
     try:
         words = shlex.split(line)
     except ValueError as error:

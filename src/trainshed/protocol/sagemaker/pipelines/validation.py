@@ -33,6 +33,7 @@ from trainshed.protocol.sagemaker.pipelines.step_apis import STEP_APIS
 from trainshed.protocol.validation.shapes import NUMBER_TYPES, Shape
 
 _ROOTS = ("Parameters", "Steps", *VARIABLE_NAMES)  # The words with which a Get may start.
+_MAX_REFERENCE_SHOWN = 200  # An error quotes at most so many characters of a Get.
 # The type of shape for each type that a parameter or a step's output can be declared with.
 _SHAPE_TYPES: dict[ValueType, str] = {
     "String": "string",
@@ -49,7 +50,7 @@ def validate_definition(text: str) -> Definition:
     checker = _Checker(definition)
     with blaming("PipelineExperimentConfig"):
         for expression in expressions_in(definition.experiment_config):
-            check_form(expression)
+            check_form(expression)  # `parse_definition` does this only for the steps' expressions.
             checker.type_of(expression)
     for step in definition.steps.values():
         with blaming(f"Step {step.name!r}"):
@@ -83,13 +84,14 @@ class _Checker:
         """Return the type of an expression's result, or None if that is not known. Raises for an unknown name."""
         if JOIN in expression:
             return "string"
-        if GET not in expression:
+        if GET not in expression:  # A Std:JsonGet, whose result is whatever a file holds.
             return None
         reference = parse_get(expression[GET], self._definition.steps)
-        with blaming(expression[GET][:200]):
+        with blaming(expression[GET][:_MAX_REFERENCE_SHOWN]):
             return self._type_of_reference(reference)
 
     def _type_of_reference(self, reference: Reference) -> str | None:
+        """Return the type of what a Get names. `Steps.train.X` has the root Steps, the name train and the path X."""
         root, name, path = reference
         steps = self._definition.steps
         parameters = self._definition.parameters
@@ -116,15 +118,19 @@ class _Checker:
         if not _may_convert(given, place.type):
             raise PipelineError(f"The type {place.type} is needed, and {name} has the type {given}.")
         # Types alone cannot tell whether a text converts: "5" is a number and "many" is not. So if the expression
-        # names a parameter, its default is tried.
-        parameter = self._definition.parameters.get(name.removeprefix("Parameters."))
+        # names a parameter, as `Parameters.Epochs` does, that parameter's default is tried.
+        parameter_name = name.removeprefix("Parameters.")
+        parameter = self._definition.parameters.get(parameter_name)
         if parameter and parameter.default_value and place.type in VALUE_TYPES:
             with blaming(f"The type {place.type} is needed, and {name} has the type {given}"):
                 convert(parameter.default_value, VALUE_TYPES[place.type])
         return expression
 
     def _stand_in(self, expression: dict[str, Any]) -> object:
-        """Return a value that compares as the expression's result will, or None if that is not known."""
+        """Return a value that compares as the expression's result will, or None if that is not known.
+
+        A condition is tried with such values, which shows whether its two sides can be compared at all.
+        """
         given = self.type_of(expression)
         if given in NUMBER_TYPES:
             return 0
@@ -152,25 +158,37 @@ def _type_of_property(step: Step, path: Path) -> str | None:
         _require_property(path[0], ["Outcome"])
         return None
     if step.type in (StepType.LAMBDA, StepType.CALLBACK):
-        _require_property(path[0], ["OutputParameters"])
-        outputs = {each.output_name: each.output_type for each in step.output_parameters}
-        if len(path) == 1:
-            return "map"
-        if path[1] not in outputs:
-            raise unknown_name("output", path[1], outputs)
-        return _SHAPE_TYPES[outputs[str(path[1])]]
+        return _type_of_output_parameter(step, path)
     if step.type not in STEP_APIS:
         raise PipelineError(f"A {step.type.value} step has no properties.")
     if path[0] == "PropertyFiles":
-        names = [file.property_file_name for file in step.property_files]
-        name = ".".join(map(str, path[1:]))
-        if name not in names:
-            raise unknown_name("property file", name, names)
+        _require_property_file(step, ".".join(map(str, path[1:])))
         return "string"
+    return _type_of_response_field(step, path)
+
+
+def _type_of_output_parameter(step: Step, path: Path) -> str:
+    """Return the type of a Lambda or Callback step's property, such as `OutputParameters['score']`."""
+    _require_property(path[0], ["OutputParameters"])
+    if len(path) == 1:
+        return "map"
+    outputs = {each.output_name: each.output_type for each in step.output_parameters}
+    if path[1] not in outputs:
+        raise unknown_name("output", path[1], outputs)
+    return _SHAPE_TYPES[outputs[str(path[1])]]
+
+
+def _require_property_file(step: Step, name: str) -> None:
+    names = [file.property_file_name for file in step.property_files]
+    if name not in names:
+        raise unknown_name("property file", name, names)
+
+
+def _type_of_response_field(step: Step, path: Path) -> str:
+    """Return the type of a property that is a field of a response, such as DescribeTrainingJob's."""
     # An output can be chosen by its name, as in `ProcessingOutputConfig.Outputs['train'].S3Output.S3Uri`.
     if path[:2] == ("ProcessingOutputConfig", "Outputs") and len(path) > 2 and isinstance(path[2], str):
         _require_output(step, path[2])
-    # The other properties are the fields of responses, such as DescribeTrainingJob's for a training step.
     members = {}
     for shape_name in STEP_APIS[step.type].property_shapes:
         members.update(SAGEMAKER.shapes[shape_name].members)

@@ -11,7 +11,7 @@ import asyncio
 import random
 from collections.abc import Callable
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import msgspec
 
@@ -33,6 +33,15 @@ _GROUP_CHECK_S = 2
 _GONE = "Its actor is gone: the node died, or the cluster was restarted."
 
 
+class _Facts(TypedDict):
+    """What an actor tells of itself."""
+
+    address: str  # Its node's.
+    interface: str  # The network interface that has this address.
+    version: str  # Of trainshed on that node.
+    network: dict[str, Any] | None  # The `Network` with which its agent was started, or None until then.
+
+
 class AttemptHosts:
     """The actors of one attempt. They are set up together, since their hosts must agree on addresses and ports."""
 
@@ -43,9 +52,7 @@ class AttemptHosts:
         self._attempt = attempt
         self._patience_s = patience_s
         self._connections: dict[str, ActorConnection] = {}  # By host.
-        # What each host's actor has told of itself: its node's "address" and "interface", trainshed's "version"
-        # there, and the "network" with which its agent was started, which is None until then.
-        self._facts: dict[str, dict[str, Any]] = {}
+        self._facts: dict[str, _Facts] = {}  # By host, for the actors that have answered.
         self._failures: dict[str, AttemptFailed] = {}  # By host.
         self._network: Network | None = None  # It stays None if the set-up fails.
         self._setting_up = asyncio.Lock()
@@ -63,14 +70,9 @@ class AttemptHosts:
         facts = self._facts.get(host)
         if facts and facts["network"] is not None:
             return self._connections[host]  # Its agent has been started before.
-        if facts is None or self._network is None:
+        if facts is None or self._network is None:  # Its actor never answered, or the set-up failed.
             raise self._failure_of(host)
-        if facts["version"] != version("trainshed"):
-            raise AttemptFailed(
-                f"The Ray node {facts['address']} has trainshed {facts['version']},"
-                f" and the service has {version('trainshed')}.",
-                "Install the same version on both.",
-            )
+        _require_same_version(facts)
         network = self._network
         if network.addresses:
             # The job has several hosts, which reach one another through their nodes' interfaces.
@@ -79,7 +81,7 @@ class AttemptHosts:
         return self._connections[host]
 
     async def finish(self, keep_files: bool) -> None:
-        """Tell every actor that the attempt is over."""
+        """Tell every actor that the attempt is over. Each removes its node's files, unless `keep_files`."""
         calls = (
             connection.call("finish", keep_files=keep_files) for connection in self._connections.values()
         )
@@ -103,8 +105,9 @@ class AttemptHosts:
             if actor := await in_thread(self._client.find_actor, self._group, host):
                 self._connections[host] = ActorConnection(actor, self._patience_s)
         await self._gather_facts()
-        if started := [facts["network"] for facts in self._facts.values() if facts["network"] is not None]:
-            self._network = msgspec.convert(started[0], Network)
+        networks = [facts["network"] for facts in self._facts.values() if facts["network"] is not None]
+        if networks:
+            self._network = msgspec.convert(networks[0], Network)
             return
         has_run = any(host.agent_pid or host.ending for host in hosts.values())
         if has_run or self._failures:
@@ -134,20 +137,10 @@ class AttemptHosts:
         await asyncio.gather(*map(self._ask_for_facts, self._connections.keys() - self._facts.keys()))
 
     async def _ask_for_facts(self, host: str) -> None:
-        """Ask a host's actor for its facts, and record them or its failure.
-
-        While no answer comes, check that the group still has all its nodes. If a node dies before its actor has
-        started, that actor would wait for another node for ever.
-        """
+        """Ask a host's actor for its facts, and record them or its failure."""
         answer = asyncio.ensure_future(self._connections[host].call("describe"))
         try:
-            while True:
-                done, _ = await asyncio.wait([answer], timeout=_GROUP_CHECK_S)
-                if done:
-                    break
-                is_new = self._attempt.hosts[host].agent_pid is None
-                if is_new and not await in_thread(self._client.is_ready, self._group):
-                    raise host_lost("A node of the job died before it had started.")
+            await self._wait_for_answer(host, answer)
             self._facts[host] = answer.result()
             self._connections[host].node = self._facts[host]["address"]
         except AttemptFailed as error:
@@ -155,8 +148,24 @@ class AttemptHosts:
         finally:
             answer.cancel()
 
+    async def _wait_for_answer(self, host: str, answer: asyncio.Future[Any]) -> None:
+        """Wait for an actor's answer. Raises AttemptFailed if the group loses a node before the host has started.
+
+        An actor whose node dies that early would wait for another node for ever.
+        """
+        while True:
+            done, _ = await asyncio.wait([answer], timeout=_GROUP_CHECK_S)
+            if done:
+                return
+            has_started = self._attempt.hosts[host].agent_pid is not None
+            if not has_started and not await in_thread(self._client.is_ready, self._group):
+                raise host_lost("A node of the job died before it had started.")
+
     async def _reserve_ports(self) -> int:
-        """Return the first of a block of ports that is now reserved on every node."""
+        """Return the first of a block of ports that is now reserved on every node.
+
+        An actor holds one block at a time, so each try frees what the last one reserved.
+        """
         for first in random.sample(_PORT_BLOCKS, _PORT_TRIES):
             calls = [
                 connection.call("reserve_ports", first=first) for connection in self._connections.values()
@@ -167,4 +176,13 @@ class AttemptHosts:
             f"The job's nodes have no {PORTS_PER_JOB} free ports in common"
             f" between {_PORT_BLOCKS.start} and {_PORT_BLOCKS.stop}.",
             kind=EndingKind.AGENT_ERROR,
+        )
+
+
+def _require_same_version(facts: _Facts) -> None:
+    if facts["version"] != version("trainshed"):
+        raise AttemptFailed(
+            f"The Ray node {facts['address']} has trainshed {facts['version']},"
+            f" and the service has {version('trainshed')}.",
+            "Install the same version on both.",
         )
