@@ -1,7 +1,7 @@
 """Lists, copies and watches input files that the user can still edit, such as those of a `file://` channel.
 
-The job gets a copy of them where that is cheap. Otherwise it reads the originals, and fails if one was
-altered.
+A job must not train on files that change under it. So `channels.py` gives it a copy where `is_cheap_to_copy` says
+so. Otherwise the job reads the originals, and fails if `SharedFiles` finds that one was altered.
 """
 
 import fcntl
@@ -11,6 +11,7 @@ import stat
 import tempfile
 from array import array
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from trainshed.agent.transfer.base import ListedFile
@@ -20,8 +21,9 @@ from trainshed.system.files import copy_file, walk
 
 _SMALL_FILE_COUNT = 256
 _SMALL_BYTES = 32 << 20
-_CLONED_FILE_COUNT = 10_000  # A clone takes no space, but it takes time to make and to remove.
-_FICLONE = 0x40049409  # Linux's ioctl for a copy that shares the original's blocks.
+# A clone is a copy that shares the original's blocks. It takes no space, but it takes time to make and to remove.
+_CLONED_FILE_COUNT = 10_000
+_FICLONE = 0x40049409  # Linux's ioctl that makes a clone.
 _NAMES_SHOWN = 3
 
 
@@ -52,7 +54,8 @@ class SharedFiles:
             if _version_now(path) != version and not any(is_within(name, each) for each in ignored_folders)
         ]
         shown = ", ".join(changed[:_NAMES_SHOWN])
-        return f"{shown} and {len(changed) - _NAMES_SHOWN:,} more" if len(changed) > _NAMES_SHOWN else shown
+        not_shown = len(changed) - _NAMES_SHOWN
+        return f"{shown} and {not_shown:,} more" if not_shown > 0 else shown
 
 
 def is_cheap_to_copy(paths: Sequence[str], size_bytes: int, target_folder: Path) -> bool:
@@ -71,14 +74,16 @@ def is_cheap_to_copy(paths: Sequence[str], size_bytes: int, target_folder: Path)
 
 
 def files_below(folder: str, *, home: Path) -> Iterator[tuple[str, os.stat_result]]:
-    """Yield every file, through links too, as an upload would. Raises rather than pass over one.
+    """Yield the path and status of every file, following links as an upload would.
 
-    trainshed's own `home` is left out.
+    A link to nothing or an unreadable folder raises an error. trainshed's own `home` is left out, and so is a link
+    that leads back to a folder above it.
     """
     real_home = os.path.realpath(home)
+    # Each folder that is still to be read, with the real paths of the folders on the way to it.
     pending = [(folder, [os.path.realpath(folder)])]
     while pending:
-        here, lineage = pending.pop()  # `lineage` has the real folders on the way here, to notice a loop.
+        here, on_the_way = pending.pop()
         with os.scandir(here) as listing:
             entries = list(listing)
         for entry in entries:
@@ -87,12 +92,12 @@ def files_below(folder: str, *, home: Path) -> Iterator[tuple[str, os.stat_resul
                 yield entry.path, entry.stat()
             elif entry.is_dir():
                 real = os.path.realpath(entry.path)
-                if real != real_home and not any(is_within(above, real) for above in lineage):
-                    pending.append((entry.path, [*lineage, real]))
+                if real != real_home and not any(is_within(above, real) for above in on_the_way):
+                    pending.append((entry.path, [*on_the_way, real]))
 
 
 def folder_holding(objects: Sequence[ListedFile], names: Sequence[str]) -> Path | None:
-    """Return a user's folder that has just these objects under these names, if any. Never write to it.
+    """Return the user's folder whose files are exactly these objects, if there is one. Never write to it.
 
     There can be one only if the objects' bucket is linked to a folder, that is, serves the user's own files.
     An object's `handle` is then its file's path. `names` are the objects' paths within the job's channel.
@@ -115,27 +120,12 @@ def copy_folder(source: Path, target: Path, *, home: Path, whole: bool = False) 
     """Copy a folder, following links as an upload would.
 
     trainshed's `home` is left out, since the copy may lie in it. A link to nothing is left out too,
-    unless `whole` is set, which makes it an error.
+    unless the copy must be `whole`, which makes such a link an error.
     """
-
-    def copy(file: str, to: str) -> None:
-        copy_file(file, to)
-        copy_mode_and_times(file, to)
-
-    def left_out(folder: str, names: list[str]) -> list[str]:
-        paths = {name: Path(folder, name) for name in names}
-        if whole:
-            for path in paths.values():
-                _refuse_broken_link(path)
-        # A link to one of these folders would make the copy endless.
-        above = (home, Path(folder).resolve(), *Path(folder).resolve().parents)
-
-        def is_copied(path: Path) -> bool:
-            return path.is_file() or (path.is_dir() and path.resolve() not in above)
-
-        return [name for name, path in paths.items() if not is_copied(path)]
-
-    shutil.copytree(source, target, ignore=left_out, copy_function=copy, dirs_exist_ok=True)
+    left_out = partial(_names_left_out, home=home, whole=whole)
+    shutil.copytree(
+        source, target, ignore=left_out, copy_function=_copy_with_mode_and_times, dirs_exist_ok=True
+    )
     target.chmod(0o755)
 
 
@@ -144,6 +134,27 @@ def copy_mode_and_times(original: str, copy: Path | str) -> None:
     status = os.stat(original)
     os.chmod(copy, status.st_mode & 0o777 | 0o600)  # The owner can always read and write the copy.
     os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def _names_left_out(folder: str, names: list[str], *, home: Path, whole: bool) -> list[str]:
+    """Return those of a folder's entries that `copy_folder` does not copy."""
+    paths = {name: Path(folder, name) for name in names}
+    if whole:
+        for path in paths.values():
+            _refuse_broken_link(path)
+    real_folder = Path(folder).resolve()
+    endless = (home, real_folder, *real_folder.parents)  # Copying one of these folders would never end.
+    left_out = []
+    for name, path in paths.items():
+        is_copied = path.is_file() or (path.is_dir() and path.resolve() not in endless)
+        if not is_copied:
+            left_out.append(name)
+    return left_out
+
+
+def _copy_with_mode_and_times(original: str, copy: str) -> None:
+    copy_file(original, copy)
+    copy_mode_and_times(original, copy)
 
 
 def _refuse_broken_link(entry: os.DirEntry[str] | Path) -> None:

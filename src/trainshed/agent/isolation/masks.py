@@ -1,8 +1,9 @@
 """Decides what a sandbox hides of the user's files. Every mount of a job is checked against that here.
 
-A sandbox shows the whole machine, read-only. A mask is a mount that makes one file or folder look empty
-there. The owner is the machine's user, who runs the service. Jobs of other access keys see less.
+A sandbox shows the whole machine, read-only. A `Mask` then makes one file or folder look empty there. A `Bind` shows
+a file or folder at a path in the job, and an `Overlay` does so with a layer on top that takes the job's writes.
 
+The owner is the machine's user, who runs the service. Jobs of other access keys see less.
 Two things are called a home here. The user's home is `~`, and a `Home` is the folder of a trainshed service.
 """
 
@@ -29,7 +30,9 @@ _MAX_LINKS = 40  # As many as Linux follows in one path.
 
 
 class Masks:
-    """Hides trainshed's own folders and the user's home. In that home, the owner's jobs see all but the dot-files.
+    """Hides trainshed's own folders, the user's logins and the user's home.
+
+    The owner's jobs lose only the dot-files of that home, and other jobs lose all of it.
 
     A mount may show a file or folder inside what is masked, such as an interpreter in ~/.pyenv, but never a
     masked folder itself.
@@ -51,17 +54,19 @@ class Masks:
     def apply(self, mounts: Sequence[Mount]) -> list[Mount | Mask | Link]:
         """Return the masks, followed by the mounts. A mount that would uncover a masked folder is left out."""
         checked: list[Mount | Mask | Link] = [Mask(Path(path)) for path in sorted(self._secrets)]
-        # A home that the user cannot write to is not masked. A system account's may be /usr/sbin, which jobs need.
-        if self._user_home not in _NEVER_MASKED and os.access(self._user_home, os.W_OK):
+        if self._may_mask_user_home():
             checked.append(Mask(Path(self._user_home), only_dot_files=self._for_owner))
-        # The folders of Python environments, each of which an overlay shows at its own path.
-        environments = [str(mount.target) for mount in mounts if _covers_itself(mount)]
+        environments = [str(mount.target) for mount in mounts if _is_overlay_in_place(mount)]
         for mount in mounts:
             if isinstance(mount, Bind) and mount.source == mount.target:
                 checked += self._show_in_place(mount, environments)
             else:
                 checked += [mount, *self._masks_within(mount)]
         return checked
+
+    def _may_mask_user_home(self) -> bool:
+        # A system account's home may be /usr/sbin, which jobs need. Such an account cannot write to its home.
+        return self._user_home not in _NEVER_MASKED and os.access(self._user_home, os.W_OK)
 
     def _show_in_place(self, bind: Bind, environments: Sequence[str]) -> Iterator[Bind | Link]:
         """Yield the links and the bind that show a path at its own place, unless it is masked.
@@ -84,6 +89,7 @@ class Masks:
 
     def _masks_within(self, mount: Mount) -> Iterator[Mask]:
         """Mask the secrets that lie inside a folder that is shown at another path, as a channel is."""
+        # An overlay's `lowers` are the folders that it shows, and the last of them is at the bottom.
         source = realpath(mount.source if isinstance(mount, Bind) else mount.lowers[-1])
         for secret in sorted(self._secrets):
             if secret != source and is_within(secret, source):
@@ -99,8 +105,10 @@ def installer_settings_masks(mounts: Sequence[Mount]) -> list[Mask]:
     files = [Path(path) for path in MACHINE_PIP_FILES]
     for mount in mounts:
         # A writable folder is the job's own, such as the one with that copy.
-        is_shown_in_place = isinstance(mount, Bind) and mount.source == mount.target and not mount.writable
-        if is_shown_in_place or _covers_itself(mount):
+        is_read_only_in_place = (
+            isinstance(mount, Bind) and mount.source == mount.target and not mount.writable
+        )
+        if is_read_only_in_place or _is_overlay_in_place(mount):
             files += [mount.target / name for name in _INSTALLER_SETTINGS]
     return [Mask(Path(realpath(file))) for file in files if os.path.isfile(file)]
 
@@ -119,15 +127,15 @@ def path_to_show(real: str) -> Path | None:
     return Path(real if os.path.isdir(real) or parent in never_shown else parent)
 
 
-def _covers_itself(mount: Mount) -> bool:
-    """Return whether the mount is an overlay on its own lowest folder, as that of a Python environment is."""
+def _is_overlay_in_place(mount: Mount) -> bool:
+    """Return whether the mount is an overlay that shows a folder at its own path, as for a Python environment."""
     return isinstance(mount, Overlay) and mount.lowers[-1] == mount.target
 
 
 def _links_on_the_way(path: Path) -> Iterator[Link]:
     """Yield each symbolic link that opening the path would follow."""
     reached = Path("/")
-    names = list(path.parts[1:])
+    names = list(path.parts[1:])  # What is left of the path, below `reached`.
     links_left = _MAX_LINKS
     while names and links_left:
         name = names.pop(0)
@@ -136,7 +144,8 @@ def _links_on_the_way(path: Path) -> Iterator[Link]:
         elif os.path.islink(reached / name):
             text = os.readlink(reached / name)
             yield Link(reached / name, text)
-            names[:0] = Path(text).parts  # An absolute one begins with "/", which starts again from the top.
+            # The link's text takes the place of its name. If it is absolute, its first part is "/".
+            names = [*Path(text).parts, *names]
             links_left -= 1
         else:
             reached /= name

@@ -2,10 +2,11 @@
 
 `NativeSetup.prepare` takes these steps:
 
-1. Check that CUDA starts, fetch the inputs, and run the preflight checks on the code.
+1. Check that CUDA starts, fetch the inputs, and check the code for mistakes (the preflight).
 2. Work out the program: the command, and the requirements that it needs.
 3. Install those, which gives the runtime: the interpreter, mounts and variables with which the job sees them.
-4. Start the job's first process, in a sandbox if one can be made. It runs the command later, when `agent/host.py`
+4. Work out the command's variables.
+5. Start the job's first process, in a sandbox if one can be made. It runs the command later, when `agent/host.py`
    tells it to.
 
 A job that asks for a warm start is forked from a fork server, a lasting process that has the job's imports loaded.
@@ -19,6 +20,7 @@ import select
 import socket
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -31,7 +33,7 @@ from trainshed.agent.environments.requirements.versions import added_packages, w
 from trainshed.agent.environments.runtime import Runtime, prepare_runtime
 from trainshed.agent.inputs.staging import Staging
 from trainshed.agent.isolation.api import Bind, Command, Mount
-from trainshed.agent.isolation.init_process import InitFailed, InitProcess
+from trainshed.agent.isolation.init_process import InitFailed, InitProcess, Layout
 from trainshed.agent.isolation.layouts import SandboxLayouts
 from trainshed.agent.isolation.plain import adapt_to_plain_process, check_plain_process
 from trainshed.agent.isolation.probe import sandbox_problem
@@ -46,7 +48,8 @@ from trainshed.agent.prepare.network.loopback import with_own_loopback
 from trainshed.agent.prepare.network.private import PrivateNetwork
 from trainshed.agent.prepare.program import Program, prepare_program, waiting_for_shell
 from trainshed.agent.prepare.warm.code_scan import MustStartCold
-from trainshed.agent.prepare.warm.servers import ForkServer, ServerSandbox
+from trainshed.agent.prepare.warm.server_process import ServerSandbox
+from trainshed.agent.prepare.warm.servers import ForkServer
 from trainshed.guest.agent_variables import INIT_SOCKET, WARM_BIN
 from trainshed.guest.init import SOCKET_PATH
 from trainshed.guest.warm.variables import without_identity
@@ -57,10 +60,17 @@ from trainshed.model.plans.plan import ML_ROOT, Environment
 from trainshed.model.plans.toolkit import REMOTE_BOOTSTRAP_CHANNEL
 
 
+class _WarmFork(NamedTuple):
+    """A fork server, and a socket to the child that it has forked for this job."""
+
+    server: ForkServer
+    child: socket.socket
+
+
 class NativeSetup:
     """Gets one host ready to run with an interpreter of this machine."""
 
-    # `prepare` sets these two.
+    # `prepare` sets these in its steps 2 and 4, and the later steps read them.
     _program: Program
     _command: Command
 
@@ -76,6 +86,10 @@ class NativeSetup:
         self._home = context.home
         self._workspace = context.workspace
         self._reporter = context.reporter
+        # A job's first process holds the doorbell open, so that the service counts the host as alive until it ends.
+        self._held_open = [context.doorbell]
+
+        # Why the job gets no sandbox, if it gets none.
         by_choice = self._plan.config.isolation == "process"
         self._sandbox_problem = (
             'The config sets isolation = "process".' if by_choice else sandbox_problem(context.home)
@@ -92,13 +106,34 @@ class NativeSetup:
         self._guest_copy.compile_for(self._python)
         self._guest_copy_mount = Bind(self._guest_copy.root, self._guest_copy.root)
         # The job folder passes facts from the agent to that code.
-        self._job_folder = Bind(context.workspace.job_folder, context.workspace.job_folder, writable=True)
-        self._mounts: list[Mount] = [self._guest_copy_mount, self._job_folder]  # `_variables` may add one.
+        self._job_folder_mount = Bind(
+            context.workspace.job_folder, context.workspace.job_folder, writable=True
+        )
+        # The mounts of our own files. `_prepare_path` may add one for `nvidia-smi`.
+        self._own_mounts: list[Mount] = [self._guest_copy_mount, self._job_folder_mount]
         if not self._sandboxed:
             self._plan = with_own_loopback(context.plan, context.workspace)  # On macOS, `lo` is `lo0`.
 
     def prepare(self) -> Launch:
         """Fetch the inputs, install the requirements and make the isolation. Raises AttemptFailed."""
+        self._fetch_and_check()
+        self._workspace.job_folder.mkdir()
+        program = self._prepare_program()
+        self._program = program
+        runtime = self._install_requirements()
+        self._report_versions(runtime)
+        self._check_gpu_use(runtime)
+        self._command = Command(program.argv, self._prepare_variables(runtime), self._working_folder())
+        if self._sandboxed:
+            return self._open_sandbox(runtime)
+        if self._plan.warm:
+            self._reporter.say("The job starts cold: warm imports need the sandbox.")
+        return Launch(program, self._command, InitProcess(layout=None, held=self._held_open))
+
+    # Step 1: the inputs.
+
+    def _fetch_and_check(self) -> None:
+        """Put the inputs and the code in place, and check that the job can run here."""
         plan = self._plan
         workspace = self._workspace
         if self._sandbox_problem:
@@ -112,32 +147,6 @@ class NativeSetup:
             adapt_to_plain_process(
                 self._staging.mounts, self._layouts.cache, workspace, self._sandbox_problem
             )
-        workspace.job_folder.mkdir()
-        program = self._prepare_program()
-        self._program = program
-        try:
-            runtime = self._runtime(workspace.scratch)
-        except AttemptFailed as error:
-            opens_without_requirements = plan.shell and program.requirements
-            if not opens_without_requirements:
-                self._say_differences(self._environment)  # They may be why the install failed.
-                raise
-            self._reporter.say(f"{error.message} The shell opens without it.")
-            self._program = replace(program, requirements=None)
-            runtime = self._runtime(workspace.scratch)
-        self._report_versions(runtime)
-        self._check_gpu_use(runtime)
-        self._command = Command(program.argv, self._variables(runtime), self._working_folder())
-        if self._sandboxed:
-            return self._open_sandbox(runtime)
-        if plan.warm:
-            self._reporter.say("The job starts cold: warm imports need the sandbox.")
-        return Launch(program, self._command, InitProcess(layout=None, held=[self._context.doorbell]))
-
-    def _working_folder(self) -> str:
-        if self._program.is_toolkit:
-            return f"{self._base}/code"
-        return "/" if self._sandboxed else self._base
 
     def _add_horovod(self) -> None:
         """Change to a similar environment that has Horovod, if one can be built for the job's image."""
@@ -154,6 +163,8 @@ class NativeSetup:
             self._environment = environment
             self._python = inspect_interpreter(environment.interpreter, cache)
             self._reporter.emit(EnvironmentChosen(environment))
+
+    # Step 2: the program.
 
     def _prepare_program(self) -> Program:
         """Return the command with its requirements, and give the user the notices about them."""
@@ -178,6 +189,75 @@ class NativeSetup:
                 " indexes in your own pip settings, other than PyPI."
             )
         return waiting_for_shell(program) if plan.shell else program
+
+    # Step 3: the requirements.
+
+    def _install_requirements(self) -> Runtime:
+        """Return the job's runtime. If the install fails for `trainshed shell`, the shell opens without it."""
+        scratch = self._workspace.scratch
+        try:
+            return self._runtime(scratch)
+        except AttemptFailed as error:
+            opens_without_requirements = self._plan.shell and self._program.requirements
+            if not opens_without_requirements:
+                self._say_differences(self._environment)  # They may be why the install failed.
+                raise
+            self._reporter.say(f"{error.message} The shell opens without it.")
+            self._program = replace(self._program, requirements=None)
+            return self._runtime(scratch)
+
+    def _runtime(self, scratch: Path) -> Runtime:
+        """Return the job's runtime, with its writable folders in `scratch`. It installs the requirements if need be."""
+        plan = self._plan
+        requirements = self._program.requirements
+        run_offline = functools.partial(self._run_installer, offline=True)
+        try:
+            return prepare_runtime(
+                self._python,
+                requirements=requirements,
+                cache=self._home.cache,
+                key_id=plan.key_id,
+                with_passwords=plan.config.gives_passwords_to(plan.key_id),
+                guest_copy_root=self._guest_copy.root,
+                scratch=scratch,
+                sandboxed=self._sandboxed,
+                passed=plan.passed_variables,
+                requested=without_identity(plan.variables),
+                run=self._run_installer,
+                run_offline=run_offline if plan.network_isolation else None,
+                say=self._reporter.say,
+                remote=plan.has_input(REMOTE_BOOTSTRAP_CHANNEL),
+            )
+        except AttemptFailed as error:
+            if error.kind is not EndingKind.INSTALL_FAILED or not requirements:
+                raise
+            raise AttemptFailed(
+                requirements.failure_opening + error.message, error.hint, error.kind
+            ) from None
+
+    def _run_installer(self, command: Command, mounts: Sequence[Mount] = (), *, offline: bool = False) -> int:
+        """Run an installer, isolated like the job, and return its exit code. `offline` cuts its network."""
+        layout = self._installer_layout(mounts, offline=offline) if self._sandboxed else None
+        init_process = InitProcess(layout, held=self._held_open)
+        pipe = OutputPipe(self._reporter)
+        try:
+            variables = self._base_variables() | command.variables
+            init_process.start(Command(command.argv, variables, command.cwd), pipe.writer)
+            _pass_on_output(init_process, pipe)
+            return init_process.result().code
+        finally:
+            init_process.close(wait=True)
+            pipe.drain()
+            pipe.close()
+
+    def _installer_layout(self, mounts: Sequence[Mount], *, offline: bool) -> Layout:
+        """Return the layout of a new sandbox that shows the job's inputs and these further mounts."""
+        return self._layouts.layout(
+            self._workspace.scratch / f"setup-{os.urandom(4).hex()}",
+            [*self._staging.mounts, self._job_folder_mount, *mounts],
+            ports=[] if offline else None,  # Any list of ports makes the network private.
+            lasting=True,  # What it installs is cached, so a power cut must not leave that half written.
+        )
 
     def _report_versions(self, runtime: Runtime) -> None:
         if self._program.requirements and runtime.added:
@@ -205,52 +285,98 @@ class NativeSetup:
             " Name a GPU image, or install a CUDA build."
         )
 
-    def _open_sandbox(self, runtime: Runtime) -> Launch:
-        """Start the job's first process in its sandbox, with a private network and a warm start where those apply."""
+    # Step 4: the variables.
+
+    def _prepare_variables(self, runtime: Runtime) -> dict[str, str]:
+        """Return the variables of the job's command, and write the files that they point to."""
         plan = self._plan
         program = self._program
-        variables = self._command.variables
-        mounts = [*runtime.mounts, *self._mounts, *self._staging.mounts, *program.mounts]
-        # Without an address of its own, a program with fixed ports would clash with other jobs on this machine.
-        ports_may_clash = program.fixes_ports and not plan.network.addresses
+        variables = self._base_variables() | runtime.variables
+        variables |= platform_variables(plan, self._base, with_shim=True) | plan.variables | program.variables
+        job_folder_variables = fill_job_folder(plan, self._workspace, program, base=self._base)
+        variables = job_folder_variables | variables
+        if not self._sandboxed and variables.get("MASTER_ADDR") in plan.hosts:
+            # Only a sandbox has an /etc/hosts with the hosts' names.
+            variables["MASTER_ADDR"] = plan.network.addresses.get(variables["MASTER_ADDR"], "127.0.0.1")
+        variables |= gpu_variables(
+            plan.gpus, plan.variables.get("CUDA_VISIBLE_DEVICES"), sandboxed=self._sandboxed
+        )
+        variables["PATH"] = self._prepare_path(runtime)
+        variables["PYTHONPATH"] = self._python_path(variables.get("PYTHONPATH", ""))
+        check_sizes(variables)
+        return variables
+
+    def _base_variables(self) -> dict[str, str]:
+        """Return the variables that both the job and its installers get."""
+        home = "/root" if self._sandboxed else self._workspace.scratch / "home"
+        return base_variables(self._plan, home=home) | self._layouts.variables(sandboxed=self._sandboxed)
+
+    def _prepare_path(self, runtime: Runtime) -> str:
+        """Return the job's PATH. If the job needs our own `nvidia-smi`, write that and put it first."""
+        folders = [*self._program.search_first, runtime.variables["PATH"], self._plan.variables.get("PATH")]
+        smi_folder = self._workspace.scratch / "bin"
+        if write_smi(smi_folder, self._plan.gpus, runtime.variables["PATH"]):
+            folders.insert(0, str(smi_folder))
+            self._own_mounts.append(Bind(smi_folder, smi_folder))
+        return ":".join(folder for folder in folders if folder)
+
+    def _python_path(self, given: str) -> str:
+        """Return the job's PYTHONPATH: our start-up code, the folder of a script's code, and then the `given` path."""
+        folders = [str(self._guest_copy.startup)]
+        if self._program.is_toolkit:
+            folders.append(f"{self._base}/code")
+        folders.append(given)
+        return ":".join(folder for folder in folders if folder)
+
+    def _working_folder(self) -> str:
+        if self._program.is_toolkit:
+            return f"{self._base}/code"
+        return "/" if self._sandboxed else self._base
+
+    # Step 5: the sandbox.
+
+    def _open_sandbox(self, runtime: Runtime) -> Launch:
+        """Start the job's first process in its sandbox, with a private network and a warm start where those apply."""
+        mounts = [*runtime.mounts, *self._own_mounts, *self._staging.mounts, *self._program.mounts]
         network = None
-        if plan.network_isolation or plan.network.bridged or ports_may_clash:
-            network = PrivateNetwork(plan, self._workspace)
+        if self._needs_private_network():
+            network = PrivateNetwork(self._plan, self._workspace)
             mounts += network.mounts
-            variables.update(network.variables)
+            self._command.variables.update(network.variables)
         layout = self._layouts.layout(
             self._workspace.sandbox_root, mounts, ports=network.ports if network else None
         )
-        server = fork = None
-        if plan.warm and not plan.shell:
-            server, fork = self._warm_fork(runtime)
-        if fork and not program.is_toolkit:
-            # The command may be an SDK's script that starts the user's. With these, that start can be warm too.
-            variables[WARM_BIN] = os.path.dirname(runtime.python)
-            variables[INIT_SOCKET] = SOCKET_PATH
+        warm = self._warm_fork(runtime) if self._plan.warm and not self._plan.shell else None
         try:
             init_process = InitProcess(
-                layout, held=[self._context.doorbell], fork=fork, users=network.users if network else None
+                layout,
+                held=self._held_open,
+                fork=warm.child if warm else None,
+                users=network.users if network else None,
             )
         except InitFailed as error:
-            # A package may start a thread in each fork, which then cannot make namespaces.
-            # A second try needs the sandbox's folder to be still empty.
-            if not fork or any(self._workspace.sandbox_root.iterdir()):
+            # A package in the fork server may start a thread in each fork, and a process with threads cannot make
+            # a sandbox. A second try needs the sandbox's folder to be still empty.
+            if not warm or any(self._workspace.sandbox_root.iterdir()):
                 raise
             self._reporter.say(f"The job starts cold. The fork server made no sandbox: {error.strerror}.")
-            server = None
-            init_process = InitProcess(layout, held=[self._context.doorbell])
+            warm = None
+            init_process = InitProcess(layout, held=self._held_open)
         if network:
             network.open(init_process)
-        for target in init_process.read_only:
-            self._reporter.notice(
-                f"{target} is read-only, as no overlay can be mounted on its folder."
-                " To write there, set copy_local_channels = true in config.toml."
-            )
-        return Launch(program, self._command, init_process, server)
+        self._report_read_only(init_process.read_only)
+        return Launch(self._program, self._command, init_process, fork_server=warm.server if warm else None)
 
-    def _warm_fork(self, runtime: Runtime) -> tuple[ForkServer | None, socket.socket | None]:
-        """Return the fork server and a socket to its new child, or two Nones if the job must start cold."""
+    def _needs_private_network(self) -> bool:
+        plan = self._plan
+        # Without an address of its own, a program with fixed ports would clash with other jobs on this machine.
+        ports_may_clash = self._program.fixes_ports and not plan.network.addresses
+        # `bridged` means that the job's hosts are all on this machine, each in a private network.
+        return plan.network_isolation or plan.network.bridged or ports_may_clash
+
+    def _warm_fork(self, runtime: Runtime) -> _WarmFork | None:
+        """Have a fork server fork a child for the job. If the job must start cold, say why and return None."""
+        variables = self._command.variables
         try:
             if self._plan.network.bridged:
                 raise MustStartCold("Hosts that share a private network cannot come from a fork server.")
@@ -261,12 +387,17 @@ class NativeSetup:
                 python=runtime.python,
                 plan=self._plan,
                 key=runtime.key,
-                variables=self._command.variables,
+                variables=variables,
             )
-            return server, server.fork(self._plan.pool, self._server_sandbox, self._program.known_imports)
+            child = server.fork(self._plan.pool, self._server_sandbox, self._program.known_imports)
         except MustStartCold as reason:
             self._reporter.say(f"The job starts cold. {reason}")
-            return None, None
+            return None
+        if not self._program.is_toolkit:
+            # The command may be an SDK's script that starts the user's. With these, that start can be warm too.
+            variables[WARM_BIN] = os.path.dirname(runtime.python)
+            variables[INIT_SOCKET] = SOCKET_PATH
+        return _WarmFork(server, child)
 
     def _server_sandbox(self, folder: Path) -> ServerSandbox:
         """Return the sandbox for a new fork server, with its files in `folder`."""
@@ -278,87 +409,19 @@ class NativeSetup:
         layout = layouts.layout(folder / "root", [*runtime.mounts, self._guest_copy_mount])
         return ServerSandbox(layout, self._command.variables | bytecode)
 
-    def _runtime(self, scratch: Path) -> Runtime:
-        """Return the job's runtime, with its writable folders in `scratch`. It installs the requirements if need be."""
-        plan = self._plan
-        requirements = self._program.requirements
-        run_offline = functools.partial(self._run_setup, offline=True)
-        try:
-            return prepare_runtime(
-                self._python,
-                requirements=requirements,
-                cache=self._home.cache,
-                key_id=plan.key_id,
-                with_passwords=plan.config.gives_passwords_to(plan.key_id),
-                guest_copy_root=self._guest_copy.root,
-                scratch=scratch,
-                sandboxed=self._sandboxed,
-                passed=plan.passed_variables,
-                requested=without_identity(plan.variables),
-                run=self._run_setup,
-                run_offline=run_offline if plan.network_isolation else None,
-                say=self._reporter.say,
-                remote=plan.has_input(REMOTE_BOOTSTRAP_CHANNEL),
+    def _report_read_only(self, targets: Sequence[str]) -> None:
+        """Give a notice for each folder that should be writable in the sandbox, and is not."""
+        for target in targets:
+            self._reporter.notice(
+                f"{target} is read-only, as no overlay can be mounted on its folder."
+                " To write there, set copy_local_channels = true in config.toml."
             )
-        except AttemptFailed as error:
-            if error.kind is not EndingKind.INSTALL_FAILED or not requirements:
-                raise
-            raise AttemptFailed(
-                requirements.failure_opening + error.message, error.hint, error.kind
-            ) from None
 
-    def _run_setup(self, command: Command, mounts: Sequence[Mount] = (), *, offline: bool = False) -> int:
-        """Run an installer, isolated like the job, and return its exit code. `offline` cuts its network."""
-        layout = None
-        if self._sandboxed:
-            root = self._workspace.scratch / f"setup-{os.urandom(4).hex()}"
-            # An install's result is a cached layer, which must not be left half written by a power cut.
-            mounts = [*self._staging.mounts, self._job_folder, *mounts]
-            layout = self._layouts.layout(root, mounts, ports=[] if offline else None, lasting=True)
-        init_process = InitProcess(layout, held=[self._context.doorbell])
-        pipe = OutputPipe(self._reporter)
-        try:
-            init_process.start(
-                Command(command.argv, self._base_variables() | command.variables, command.cwd), pipe.writer
-            )
-            while True:
-                ready, _, _ = select.select([init_process.fileno(), pipe.fileno()], [], [], 1)
-                if init_process.fileno() in ready:  # The installer has ended.
-                    break
-                pipe.pump()
-            return init_process.result().code
-        finally:
-            init_process.close(wait=True)
-            pipe.drain()
-            pipe.close()
 
-    def _base_variables(self) -> dict[str, str]:
-        home = "/root" if self._sandboxed else self._workspace.scratch / "home"
-        return base_variables(self._plan, home=home) | self._layouts.variables(sandboxed=self._sandboxed)
-
-    def _variables(self, runtime: Runtime) -> dict[str, str]:
-        """Return the variables of the job's command. It also fills the job folder, and writes `nvidia-smi`."""
-        plan = self._plan
-        program = self._program
-        variables = self._base_variables() | runtime.variables
-        variables |= platform_variables(plan, self._base, with_shim=True) | plan.variables | program.variables
-        variables = fill_job_folder(plan, self._workspace, program, base=self._base) | variables
-        if not self._sandboxed and variables.get("MASTER_ADDR") in plan.hosts:
-            # Only a sandbox has an /etc/hosts with the hosts' names.
-            variables["MASTER_ADDR"] = plan.network.addresses.get(variables["MASTER_ADDR"], "127.0.0.1")
-        variables |= gpu_variables(
-            plan.gpus, plan.variables.get("CUDA_VISIBLE_DEVICES"), sandboxed=self._sandboxed
-        )
-        path_folders = [*program.search_first, runtime.variables["PATH"], plan.variables.get("PATH")]
-        smi_folder = self._workspace.scratch / "bin"
-        if write_smi(smi_folder, plan.gpus, runtime.variables["PATH"]):
-            path_folders.insert(0, str(smi_folder))
-            self._mounts.append(Bind(smi_folder, smi_folder))
-        module_folders = [str(self._guest_copy.startup)]
-        if program.is_toolkit:
-            module_folders.append(f"{self._base}/code")
-        module_folders.append(variables.get("PYTHONPATH", ""))
-        variables["PATH"] = ":".join(folder for folder in path_folders if folder)
-        variables["PYTHONPATH"] = ":".join(folder for folder in module_folders if folder)
-        check_sizes(variables)
-        return variables
+def _pass_on_output(init_process: InitProcess, pipe: OutputPipe) -> None:
+    """Pass a command's output on to the job's log until the command ends."""
+    while True:
+        ready, _, _ = select.select([init_process.fileno(), pipe.fileno()], [], [], 1)
+        if init_process.fileno() in ready:  # The command has ended.
+            return
+        pipe.pump()

@@ -6,90 +6,37 @@ job survived a clue if it went on working, as it does here when more steps follo
     ConnectionError: cannot reach the metrics server
     step 101: loss 0.52
 
-- Work is a training step, a new phase (as from installing to running), a score, or much ordinary output.
+`reader.py` makes one `Aftermath` for a log, and the ranking asks it about each clue. `clues.py` explains a clue's
+roles, and `text/work.py` finds the signs of work. These words recur:
+
 - Ordinary output is any line but a traceback, a clue, a failure report or chatter (such as a warning).
 - A failure report says that the job failed, but not why. It is one of the scan's `endings`, or a traceback
   that only passes another error on.
 - A stop is a clue which says that a person, a scheduler or a signal ended the job from outside.
-- A clue's role (see `Role` in `rules/loading.py`) is "cause" or "general" for an error in its own right,
-  and "bystander" if it says only that the trouble was elsewhere.
-- A copy is a clue in a report that repeats part of the log, such as SageMaker's FailureReason.
 - A run is one start of the program. Several runs may have appended to one log.
-- A speaker is the host, rank or process that printed a line. A rank is one process of a distributed job.
 """
 
 import bisect
 import re
-from collections import defaultdict
 
 from trainshed.diagnosis.evidence.clues import Clue, LogScan
 from trainshed.diagnosis.evidence.runs import restarts
-from trainshed.diagnosis.text.flattened import PIP_DOWNLOAD
+from trainshed.diagnosis.text.work import find_work
 
-# A training step or a progress bar.
-_PROGRESS = re.compile(
-    r"(?i)(?<![a-z])"  # Unlike \b, this lets an underscore come first: `global_step=5`
-    r"(?:epoch|step|iter|iteration|batch|episode|update)s?\b"
-    r"[\s:=#\[('\"]{0,9}\d"  # Some punctuation, and then the number: `Epoch [3/10]`
-    r"|loss['\"]?\s?[:= ]\s*\d"  # `{'loss': 0.52}`
-    r"|\d ?it/s|\d ?s/it"  # tqdm's speed: `4.2it/s`
-    r"|^\[\d+\] *\w+-\w+:"  # A round of XGBoost: `[7] train-rmse:0.3`
-)
-# The job has moved on, as from installing packages to running the script.
-_NEXT_PHASE = re.compile(
-    r"Successfully installed |Invoking (?:user )?script|\*\*\* Running training|Can connect to host"
-    rf"|{PIP_DOWNLOAD}"
-)
-# What trainers, launchers and schedulers print when the work is done.
-_FINISHED = re.compile(
-    r"Process \d+ exits successfully"  # DeepSpeed.
-    r"|'train_runtime': "  # Hugging Face's Trainer.
-    r"|`Trainer.fit` stopped: "  # Lightning.
-    r"|\[after training is done\]"  # Megatron.
-    r"|worker group successfully finished"  # torchrun.
-    r"|State ?: COMPLETED|^Successfully completed\."  # The schedulers Slurm and LSF.
-    r"|W&B process to finish.{0,12}\(success"  # wandb: `Waiting for W&B process to finish... (success).`
-    r"|^Billable seconds: "  # SageMaker's SDK.
-    # `Epoch 7: early stopping`. The lookahead rules out a count or a setting, such as "Early stopping: True".
-    r"|(?:^|: )[Ee]arly stopping(?! counter| patience|:)"
-    r"|[Ss]topping early|[Ee]arly stopping (?:triggered|at )"
-    # The rest is scripts' own wording, in upper or lower case.
-    r"|(?i:\b(?:training|fine-?tuning|run|job|experiment)(?: \w+)? (?:complete|completed|finished|done|succeeded)"
-    r"(?: successfully| in |[.!]|$)"  # `Training is done.`, but not "Training done for epoch 1".
-    r"|\b(?:finished|done|completed) training\b"
-    r"|^\W*(?:all )?done\W*$"  # `=== Done ===`
-    r"|\bexit(?:ed with)?[ _](?:code|status)\W{1,3}0\b)"  # `exited with code 0` or `exit_status=0`
-)
-# SageMaker's statuses. The SDK often prints them late, so they show only that a machine was found.
-_PLACED = re.compile(r"Downloading - |Training - |Preparing the instances|Instances prepared")
 # Signs of a distributed job.
 _SEVERAL_RANKS = re.compile(
     r"distributed[/.]elastic|launch\.py|mpirun|MPI_ABORT"
     r"|nitializing (?:distributed|ddp)"  # Lightning, whose "I" may be in either case.
     r"|srun: .*: tasks? (?:0[-,]|[1-9])"  # Slurm names a task other than 0: `srun: error: node1: tasks 0-3`
 )
-# Warnings, native stacks and libraries' remarks, which are printed whether the job still works or not.
-_CHATTER = re.compile(
-    r"wandb: "
-    r"|frame #\d|\[ ?\d+\] "  # A native stack of PyTorch or Open MPI: `frame #3` or `[ 3] /lib/libc.so.6`
-    r"|\W*$"  # Only punctuation.
-    r"|.{0,200}(?:Warning|WARN|NCCL INFO)"
-    r"|\[?[WE]\d{3,4} "  # The level and date of Google's glog format: `W0501 12:00:00`
-    r"|(?:\S+ )?[IWE] \S+:\d+\]"  # TensorFlow's level and source file: `I tensorflow/core/util.cc:42]`
-    r"|at [\w.$/<>]+\(|\.\.\. \d+ more"  # Java's stack: `at org.Main.run(Main.java:3)` or `... 12 more`
-)
-# A decimal number, as in `rmse=0.52`. The lookahead rules out a version or a size, such as 2.1.0 or 1.5GB.
-_FIGURE = re.compile(r"[:= ]\d+\.\d+(?![\w.])")
-# A model's score, with its number close behind: `Test accuracy: 0.93`
-_SCORE = re.compile(r"(?i)\b(?:acc|accuracy|score|f1|auc|best)\b.{0,30}\d\.\d")
 # A shell's complaint about the command that runs the training, as in "python: command not found".
 _MAIN_COMMAND = re.compile(r"\b(?:python[\d.]*|torchrun|accelerate|deepspeed|mpirun|\w+\.py): ")
 # The names of the rules for signals that kill a process.
 _FATAL_SIGNALS = ("killed", "segmentation-fault", "illegal-instruction", "bus-error")
-_SEARCHED_CHARACTERS = 200  # Most patterns are looked for only this far into a line.
 _STEPS_THAT_SHOW_WORK = 3
-# This is high because a job still takes some steps after it is told to stop.
-_STEPS_THAT_SHOW_A_RESTART = 30
+# This many steps show that the job trained on or started again. It is high because a job still takes some steps
+# after it is told to stop, or after it has lost a rank.
+_MANY_STEPS = 30
 # This much ordinary output after an error that is not plainly fatal shows that the program went on.
 _LINES_THAT_OUTLIVE_A_COMPLAINT = 25
 _LINES_THAT_OUTLIVE_A_TRACEBACK = 80
@@ -102,146 +49,85 @@ _LINES_BEFORE_THE_END = 8
 class Aftermath:
     """An index of what a log shows after each clue. Every position is the index of a line."""
 
+    # Work.
+    output: list[int]  # The lines of ordinary output.
+    finished_at: int  # The last line which says that the work is done, or -1.
+
+    # Failures.
+    failure_reports: list[int]  # The log's end counts as one, if the job is known to have failed.
+    last_of_kind: dict[str, int]  # Where each kind of cause was last seen while the job ran.
+    killed_at: int | None  # The first fatal signal.
+    has_several_ranks: bool  # Whether it is a distributed job.
+    peer_failed: bool  # Whether some rank complains that it lost another, or waited for it in vain.
+
+    # Stops and runs.
+    stopped_at: int  # Where the SDK says that the job was stopped, or else the log's end.
+    restarts: list[int]  # Where the second and each later run start.
+    last_run_at: int  # Where the last run starts.
+    ended_from_outside_at: int | None  # Where a scheduler or a signal ended the last run.
+    # Whether some stop gives its reason, such as a time limit. A bare signal does not: a launcher such as
+    # torchrun may have sent it because a rank failed.
+    stop_is_explained: bool
+
     def __init__(self, scan: LogScan, *, failed: bool) -> None:
         """Index the scanned log. `failed` says that the job is known to have failed."""
         self._endings = scan.endings
         self._length = len(scan.lines)
         self._last_cut_traceback = scan.unfinished[-1].start if scan.unfinished else -1
+        trouble = scan.code | {clue.at for clue in scan.clues} | set(scan.endings)
+        self._work = find_work(scan.lines, left_out=trouble)
+        self.output = self._work.output
+        self.finished_at = self._work.finished_at
+        self._index_failures(scan, failed=failed)
+        self._index_stops_and_runs(scan)
 
-        # First, where the log shows work. `_index_work` fills these in.
-        # The lines of training steps and of new phases, by speaker.
-        self._steps: dict[str, list[int]] = defaultdict(list)
-        self._phases: dict[str, list[int]] = defaultdict(list)
-        self._all_steps: list[int] = []
-        self.output: list[int] = []  # Lines that are no traceback, clue or chatter.
-        self._others: list[int] = []  # Lines that are neither clues nor signs of progress.
-        self._figures: list[int] = []  # The lines of output that have a decimal number.
-        self._scores: list[int] = []  # Those among them that give a model's score.
-        self._placed_at = 0  # The last line which shows that the job had found a machine.
-        self.finished_at = -1  # The last line which says that the work is done.
-        self._index_work(scan)
-
-        # Second, where it shows failures.
+    def _index_failures(self, scan: LogScan, *, failed: bool) -> None:
         wrappers = [clue.at for clue in scan.clues if clue.role == "wrapper" and clue.frames]
-        # Where the log says that the job failed. Its end does too, for a job that is known to have failed.
         self.failure_reports = sorted([*scan.endings, *wrappers])
         if failed:
             self.failure_reports.append(self._length)
+
         job_end = scan.endings[0] if scan.endings else self._length
         while_running = [clue for clue in scan.clues if clue.at <= job_end and not clue.is_warning]
-        # Where each kind of cause was last seen while the job ran.
         self.last_of_kind = {clue.kind: clue.at for clue in while_running if clue.role == "cause"}
         signals = (clue.at for clue in while_running if clue.rule_name in _FATAL_SIGNALS)
-        self.killed_at = next(signals, None)  # The first fatal signal, if there is one.
-        # Each speaker's last uncaught exception.
-        self._last_raised = {
+        self.killed_at = next(signals, None)
+        self._last_uncaught_of = {
             clue.speaker: clue for clue in while_running if clue.uncaught and clue.is_own_error
         }
         self.has_several_ranks = any(_SEVERAL_RANKS.search(line.text) for line in scan.lines)
-        # Whether some rank complains that it lost another, or waited for it in vain.
         self.peer_failed = any(clue.is_echo and not clue.is_warning for clue in scan.clues)
 
-        # Third, where it shows stops and new runs.
-        # `stopped_at` is where the SDK says that the job was stopped, or else the log's end. Later lines are
-        # the submitting program's. A stop above the last ending is ignored, since another job then failed.
-        rest = range(max(scan.endings, default=0), self._length)
-        stops = (at for at in rest if "ended with status 'Stopped'" in scan.lines[at].text)
+    def _index_stops_and_runs(self, scan: LogScan) -> None:
+        # If an ending follows the SDK's word of a stop, another job failed after it, so that word is ignored.
+        after_endings = range(max(scan.endings, default=0), self._length)
+        stops = (at for at in after_endings if "ended with status 'Stopped'" in scan.lines[at].text)
         self.stopped_at = max(stops, default=self._length)
-        # Where the second and each later run start, if several have appended to the log.
-        self.restarts = restarts(scan, self._others, has_several_ranks=self.has_several_ranks)
+
+        self.restarts = restarts(scan, self._work.others, has_several_ranks=self.has_several_ranks)
         self.last_run_at = self.restarts[-1] if self.restarts else 0
-        # Where a scheduler or a signal ended the job's last run from outside.
-        self.ended_from_outside_at = _last_stop(scan.clues, self._all_steps, self.restarts)
-        # Whether some stop gives its reason, such as a time limit. A bare signal does not: a launcher
-        # such as torchrun may have sent it because a rank failed. A rule has `missing` if it only guesses.
+        self.ended_from_outside_at = _last_stop(scan.clues, self._work.steps, self.restarts)
+        # A rule has `missing` if it only guesses.
         self.stop_is_explained = any(
             clue.role == "stop" and clue.hit and not clue.hit.rule.missing for clue in scan.clues
         )
 
-    def _index_work(self, scan: LogScan) -> None:
-        """Note the lines on which each speaker shows a training step, a new phase or its end."""
-        taken = scan.code | {clue.at for clue in scan.clues} | set(scan.endings)
-        for index, line in enumerate(scan.lines):
-            if index in taken:
-                continue
-            if _PLACED.search(line.text, 0, 60):
-                self._placed_at = index
-            elif _NEXT_PHASE.search(line.text):
-                self._phases[line.speaker].append(index)
-            elif _FINISHED.search(line.text, 0, _SEARCHED_CHARACTERS):
-                self.finished_at = index
-            elif _reports_a_step(line.text):
-                self._steps[line.speaker].append(index)
-                self._all_steps.append(index)
-            else:
-                self._others.append(index)
-            if self.is_step(index) or not _CHATTER.match(line.text):
-                self.output.append(index)
-                if _FIGURE.search(line.text, 0, _SEARCHED_CHARACTERS):
-                    self._figures.append(index)
-                    if _SCORE.search(line.text, 0, _SEARCHED_CHARACTERS):
-                        self._scores.append(index)
-
-    def _outlived(self, clue: Clue) -> bool:
-        """Return whether the script ran on past this traceback, as a later failure further down its file shows."""
-        later = self._last_raised.get(clue.speaker)
-        if not later or later.at <= clue.at or self.has_several_ranks or self.peer_failed:
-            return False
-        if not clue.frames or not later.frames:  # An uncaught exception of C++ has none.
-            return False
-        if later.earlier:  # It was raised while another exception was being handled.
-            return False
-        top = clue.frames[0]
-        later_top = later.frames[0]
-        is_same_function = (top.file, top.function) == (later_top.file, later_top.function)
-        return is_same_function and top.line < later_top.line
-
     def work_went_on(self, clue: Clue) -> bool:
         """Return whether the job went on working after the clue, and before its next report of failure."""
-        if clue.is_copy:
+        if clue.is_copy:  # It only repeats an earlier line, as a FailureReason does.
             return False
         if clue.role == "stop":
             # The job went on after every stop that came before the one which ended it.
             return self.ended_from_outside_at is None or clue.at < self.ended_from_outside_at
-        if clue.kind == "capacity" and clue.at < self._placed_at:
+        if clue.kind == "capacity" and clue.at < self._work.placed_at:
             return True  # The job waited for a machine, and then got one.
 
-        # Only the lines up to the next ending count. New phases and steps show work even after a fatal clue.
-        position = bisect.bisect_left(self._endings, clue.at)
-        end = self._endings[position] if position < len(self._endings) else self._length
-        if _count(self._phases[clue.speaker], clue.at, end):
-            return True
-        # Often only one rank prints steps, and it cannot take many once another rank is gone.
-        if _count(self._all_steps, clue.at, end) >= _STEPS_THAT_SHOW_A_RESTART and not clue.uncaught:
-            return True
-        if _count(self._steps[clue.speaker], clue.at, end) >= _STEPS_THAT_SHOW_WORK:
+        end = self._next_ending(clue)
+        if self._has_strong_signs_of_work(clue, end):
             return True
         if clue.is_fatal or clue.fits_users_rule:
             return False
-
-        # For other clues, weaker signs will do: word that the work is done, figures, or much output.
-        if clue.at < self.finished_at < end and self._worked_between(clue.at, self.finished_at):
-            return True
-        if is_about_set_up(clue) and _count(self._figures, clue.at, end):
-            return True
-        if not self.failure_reports and self._did_its_work_despite(clue):
-            return True
-        needed = _LINES_THAT_OUTLIVE_A_TRACEBACK if clue.frames else _LINES_THAT_OUTLIVE_A_COMPLAINT
-        return _count(self.output, clue.at, end) >= needed
-
-    def _did_its_work_despite(self, clue: Clue) -> bool:
-        """Return whether a job that reports no failure has done its work in spite of a clue that is not fatal."""
-        if _count(self._scores, clue.at, self._length):
-            return True
-        # The batch script's last commands may complain after the training.
-        return is_about_set_up(clue) and len(self._all_steps) >= _STEPS_THAT_SHOW_WORK
-
-    def _worked_between(self, one: int, other: int) -> bool:
-        """Return whether there is work between two lines. A batch script says "done" after a failure too."""
-        return (
-            bool(_count(self._all_steps, one, other))
-            or _count(self.output, one, other) > _LINES_BEFORE_THE_END
-        )
+        return self._has_weak_signs_of_work(clue, end)
 
     def seems_survived(self, clue: Clue) -> bool:
         """Return whether the program said that it goes on after the clue, or did go on working."""
@@ -253,7 +139,7 @@ class Aftermath:
             return True
         if clue.role == "stop" or clue.is_copy:
             return False
-        return self.steps_after(clue.at) >= _STEPS_THAT_SHOW_A_RESTART
+        return self.steps_after(clue.at) >= _MANY_STEPS
 
     def later_run_worked(self, clue: Clue) -> bool:
         """Return whether a later run trained after the clue, and no failure is reported for that run.
@@ -266,15 +152,15 @@ class Aftermath:
             return self.steps_after(self.last_run_at) >= _STEPS_THAT_SHOW_WORK
         no_later_failure = clue.role == "stop" or last_report < clue.at
         steps = self.steps_after(max(clue.at, last_report))
-        return no_later_failure and self.finished_at > clue.at and steps >= _STEPS_THAT_SHOW_A_RESTART
+        return no_later_failure and self.finished_at > clue.at and steps >= _MANY_STEPS
 
     def is_step(self, index: int) -> bool:
         """Return whether a line reports a training step."""
-        return _count(self._all_steps, index - 1, index + 1) == 1
+        return _count(self._work.steps, after=index - 1, before=index + 1) == 1
 
     def steps_after(self, index: int) -> int:
         """Return how many training steps any speaker printed after a line."""
-        return _count(self._all_steps, index, self._length)
+        return _count(self._work.steps, index, self._length)
 
     def last_output(self) -> int | None:
         """Return the index of the last line of ordinary output, if there is any."""
@@ -295,11 +181,7 @@ class Aftermath:
 
     def scores_follow(self, clue: Clue) -> bool:
         """Return whether a model's score follows the clue, and no report of failure ever does."""
-        return not self._is_reported(clue) and _count(self._scores, clue.at, self._length) > 0
-
-    def _is_reported(self, clue: Clue) -> bool:
-        """Return whether a report of the job's failure comes at the clue or anywhere after it."""
-        return any(at >= clue.at for at in self.failure_reports)
+        return not self._is_reported(clue) and _count(self._work.scores, clue.at, self._length) > 0
 
     def cut_traceback_follows(self, clue: Clue) -> bool:
         """Return whether a traceback that stops before its exception begins after the clue."""
@@ -310,7 +192,7 @@ class Aftermath:
         if clue.is_fatal or clue.is_copy or self.is_near_a_failure_report(clue):
             return True
         is_last = _count(self.output, clue.at, self._length) <= _LINES_BEFORE_THE_END
-        has_figures_after = _count(self._figures, clue.at, self._length) > 0
+        has_figures_after = _count(self._work.figures, clue.at, self._length) > 0
         return is_last and bool(clue.frames) and not clue.in_thread and not has_figures_after
 
     def is_near_a_failure_report(self, clue: Clue) -> bool:
@@ -320,12 +202,62 @@ class Aftermath:
             return False
         return _count(self.output, clue.at, self.failure_reports[following]) < _LINES_BEFORE_THE_END
 
+    def _next_ending(self, clue: Clue) -> int:
+        """Return the first of the scan's endings at or after the clue, or else the log's end."""
+        position = bisect.bisect_left(self._endings, clue.at)
+        return self._endings[position] if position < len(self._endings) else self._length
 
-def _reports_a_step(text: str) -> bool:
-    # Even after a crash, wandb lists the last figures, and a progress bar that never moved is printed again.
-    if text.startswith("wandb: ") or "?it/s]" in text:
-        return False
-    return bool(_PROGRESS.search(text, 0, _SEARCHED_CHARACTERS))
+    def _has_strong_signs_of_work(self, clue: Clue, end: int) -> bool:
+        """Return whether a new phase or training steps lie between the clue and `end`."""
+        if _count(self._work.phases_of[clue.speaker], clue.at, end):
+            return True
+        # Often only one rank prints steps, and it cannot take many once another rank is gone.
+        if _count(self._work.steps, clue.at, end) >= _MANY_STEPS and not clue.uncaught:
+            return True
+        return _count(self._work.steps_of[clue.speaker], clue.at, end) >= _STEPS_THAT_SHOW_WORK
+
+    def _has_weak_signs_of_work(self, clue: Clue, end: int) -> bool:
+        """Return whether word that the work is done, figures or much output lie between the clue and `end`."""
+        if clue.at < self.finished_at < end and self._worked_between(clue.at, self.finished_at):
+            return True
+        if is_about_set_up(clue) and _count(self._work.figures, clue.at, end):
+            return True
+        if not self.failure_reports and self._did_its_work_despite(clue):
+            return True
+        needed = _LINES_THAT_OUTLIVE_A_TRACEBACK if clue.frames else _LINES_THAT_OUTLIVE_A_COMPLAINT
+        return _count(self.output, clue.at, end) >= needed
+
+    def _did_its_work_despite(self, clue: Clue) -> bool:
+        """Return whether a job that reports no failure has done its work in spite of a clue that is not fatal."""
+        if _count(self._work.scores, clue.at, self._length):
+            return True
+        # The batch script's last commands may complain after the training.
+        return is_about_set_up(clue) and len(self._work.steps) >= _STEPS_THAT_SHOW_WORK
+
+    def _worked_between(self, one: int, other: int) -> bool:
+        """Return whether there is work between two lines. A batch script says "done" after a failure too."""
+        return (
+            bool(_count(self._work.steps, one, other))
+            or _count(self.output, one, other) > _LINES_BEFORE_THE_END
+        )
+
+    def _outlived(self, clue: Clue) -> bool:
+        """Return whether the script ran on past this traceback, as a later failure further down its file shows."""
+        later = self._last_uncaught_of.get(clue.speaker)
+        if not later or later.at <= clue.at or self.has_several_ranks or self.peer_failed:
+            return False
+        if not clue.frames or not later.frames:  # An uncaught exception of C++ has none.
+            return False
+        if later.earlier:  # It was raised while another exception was being handled.
+            return False
+        top = clue.frames[0]
+        later_top = later.frames[0]
+        is_same_function = (top.file, top.function) == (later_top.file, later_top.function)
+        return is_same_function and top.line < later_top.line
+
+    def _is_reported(self, clue: Clue) -> bool:
+        """Return whether a report of the job's failure comes at the clue or anywhere after it."""
+        return any(at >= clue.at for at in self.failure_reports)
 
 
 def is_about_set_up(clue: Clue) -> bool:
@@ -347,7 +279,7 @@ def _last_stop(clues: list[Clue], steps: list[int], run_starts: list[int]) -> in
                 first = clue.at
             continue
         has_restarted = _count(run_starts, first, clue.at) > 0
-        has_worked = _count(steps, first, clue.at) >= _STEPS_THAT_SHOW_A_RESTART
+        has_worked = _count(steps, first, clue.at) >= _MANY_STEPS
         if not has_restarted and not has_worked:
             continue  # The clue belongs to the run that was stopped.
         # The clue belongs to a later run. If only steps show that run, it takes an uncaught exception to end it.

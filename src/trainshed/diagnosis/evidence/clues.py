@@ -1,22 +1,26 @@
-"""Finds everything in a log that might be the failure: exceptions, signals and tools' errors.
+"""Finds the clues in a log. A clue is anything that might be the failure: an exception, a signal or a tool's error.
 
-`scan_log` makes a `Clue` of each exception, and of each other line that a rule fits. `ranking.py` then
-blames one of them, which means that it chooses that one as what ended the job. This log has two clues:
+`scan_log` makes a `Clue` of each exception, and of each other line that a rule fits. It marks each with what the
+lines around it show. `ranking.py` then chooses the one that ended the job. This log has two clues:
 
     ValueError: bad shape
     Killed
 
-The rule that fits a clue gives it a kind, such as "gpu_oom", and a role, such as "cause", "symptom" (an
-effect, like "Killed") or "wrapper" (it only passes another error on). `Role` in `rules/loading.py` lists
-the roles. An exception that no rule fits has the role "general".
+The rule that fits a clue gives it a kind, such as "gpu_oom", and a role. `Role` in `rules/loading.py` lists all
+of the roles. The main ones are these:
 
-A chain is a series of exceptions, each raised while the one before was being handled. A rank is one process
-of a distributed job. "The toolkit" is sagemaker-training, which starts the script in AWS's images.
+- A "cause" explains a failure. An error that no specific rule fits is "general".
+- A "symptom" is an effect, like "Killed". A "bystander" says only that the trouble was elsewhere.
+- A "stop" ended the job from outside, as Ctrl-C does.
+- A "wrapper" only passes another error on, and an "ending" only says that the job failed.
+
+A rank is one process of a distributed job. The toolkit is sagemaker-training, which starts the script in AWS's images.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from trainshed.diagnosis.evidence.messages import (
     CPP_REASON,
@@ -36,9 +40,11 @@ from trainshed.model.diagnosis import Evidence, Frame
 
 REASON_LIMIT = 1024  # The most characters that SageMaker keeps of a FailureReason.
 _MAX_QUOTE_LENGTH = 500
+_MAX_WORD_LENGTH = 60  # How far a quote goes back to start at a word.
 _LINES_TO_AN_INNER_TRACEBACK = 3
 _LINES_TO_HYDRAS_NOTE = 5
-_MAX_WORD_LENGTH = 60  # How far a quote goes back to start at a word.
+# A match that starts further into an exception than this may be cut off in the exception's quote.
+_LATE_IN_A_QUOTE = _MAX_QUOTE_LENGTH - 100
 # AWS's template for custom images prints this above the traceback, which is often cut off.
 _ANNOUNCED = re.compile(r"Exception during training: ?(?P<message>.*)")
 # A traceback that starts in one of these starts at the top of a script, a notebook's cell or a worker.
@@ -153,6 +159,14 @@ class LogScan:
     dumps: list[Traceback] = field(default_factory=list)
 
 
+class _Message(NamedTuple):
+    """An exception's words, which may be spread over several lines."""
+
+    text: str  # As in "ValueError: bad shape".
+    continuation: Line | None  # The later line from which `text` was completed, if there is one.
+    following: list[Line]  # Further lines that may belong to the message.
+
+
 def scan_log(lines: Sequence[Line], matcher: Matcher) -> LogScan:
     """Find a log's tracebacks and clues, in the order of the log."""
     tracebacks, code = find_tracebacks(lines)
@@ -160,110 +174,39 @@ def scan_log(lines: Sequence[Line], matcher: Matcher) -> LogScan:
     without_exception = [found for found in tracebacks if not found.type]
     scan.unfinished = [found for found in without_exception if found.has_heading]
     scan.dumps = [found for found in without_exception if not found.has_heading]
-    by_line = {found.at: found for found in tracebacks}  # By the index of the exception's line.
-    last_traceback = max(by_line, default=-1)
-    clue_at: dict[int, Clue] = {}
+
     matcher.narrow_to("\n".join(line.text for line in lines))
     copies = _copied_lines(lines)
-    aborting = False  # Whether Docker Compose, which runs the SDK's local mode, is stopping the containers.
-    for index, line in enumerate(lines):
-        if index in code:
-            continue
-        aborting = aborting or line.text.startswith("Aborting on container exit")
-        if aborting and re.match(r"\S+ exited with code", line.text):
-            continue  # Compose kills the other containers when the first one ends.
-        hits = matcher.in_line(line.text)
-        traceback = by_line.get(index)
-        # Noise is never blamed. A traceback's exception is dropped here only if a user's rule calls it noise.
-        if hits and hits[0].rule.role == "noise" and (hits[0].is_users_rule or not traceback):
-            continue
-        if any(hit.rule.role == "ending" for hit in hits):
-            scan.endings.append(index)
-        if traceback and traceback.ignored:
-            continue  # Python itself reported it and went on, as for an error in a destructor.
-        text = exception_text(line.text, traceback)
-        if not text and index > last_traceback and (announced := _ANNOUNCED.match(line.text)):
-            text = f"Exception: {announced['message']}".rstrip()
-        clue: Clue | None = None
-        if text:
-            clue = _exception_clue(lines, index, text, traceback, matcher)
-        elif hits and not _heads_a_notebook_traceback(lines, index):
-            clue = _line_clue(lines, index, hits)
-        if clue and clue.role != "noise":
-            clue.is_copy = index in copies
-            clue.ended_the_script = _has_hydras_note_below(lines, index)
-            if traceback:
-                clue.handled = recovers(lines, traceback)
-                clue.has_heading = traceback.has_heading
-                clue.is_guess = traceback.is_guess and clue.hit is None
-                clue.earlier = clue_at.get(traceback.earlier.at) if traceback.earlier else None
-            clue_at[index] = clue
-            _add(scan, clue, traceback)
+    clue_at: dict[int, Clue] = {}  # By the index of the clue's line.
+    for clue, traceback in _read_clues(scan, tracebacks, matcher):
+        clue.is_copy = clue.at in copies
+        clue.ended_the_script = _has_hydras_note_below(lines, clue.at)
+        if traceback:
+            clue.handled = recovers(lines, traceback)
+            clue.has_heading = traceback.has_heading
+            clue.is_guess = traceback.is_guess and clue.hit is None
+            clue.earlier = clue_at.get(traceback.earlier.at) if traceback.earlier else None
+        clue_at[clue.at] = clue
+        _relate_to_previous(scan, clue, traceback)
+        scan.clues.append(clue)
     return scan
 
 
-def _has_hydras_note_below(lines: Sequence[Line], index: int) -> bool:
-    """Return whether Hydra, a library for configuration, says that it cut the top off this uncaught traceback."""
-    below = lines[index + 1 : index + 1 + _LINES_TO_HYDRAS_NOTE]
-    return any("HYDRA_FULL_ERROR" in line.text for line in below)
-
-
-def _heads_a_notebook_traceback(lines: Sequence[Line], index: int) -> bool:
-    """Return whether a line is the "KeyboardInterrupt" that a notebook prints to the left of "Traceback"."""
-    line = lines[index]
-    if index + 1 == len(lines) or line.text != "KeyboardInterrupt":
-        return False
-    following = lines[index + 1]
-    return following.number == line.number and following.text.startswith("Traceback")
-
-
-def _add(scan: LogScan, clue: Clue, traceback: Traceback | None) -> None:
-    """Append a clue to the scan.
-
-    The previous clue may only announce or wrap the new one. If the previous clue ended the script, the new
-    one is then marked as having done so.
-    """
-    clues = scan.clues
-    previous = clues[-1] if clues and clues[-1].speaker == clue.speaker else None
-    if previous and traceback and _introduces(previous, traceback, scan.lines):
-        previous.wraps_another = True
-    if previous and clue.message.startswith(CPP_REASON) and "terminate called" in previous.message:
-        # C++ prints "terminate called" and then the reason on the next line. Only the reason is kept.
-        clues.pop()
-        clue.ended_the_script = clue.is_own_error
-    elif previous and traceback and previous.role == "wrapper" and previous.uncaught:
-        # Ray, DataLoader and spawn print a worker's traceback as the message of their own exception.
-        clue.ended_the_script |= traceback.start - previous.at <= _LINES_TO_AN_INNER_TRACEBACK
-    clues.append(clue)
-
-
-def _introduces(clue: Clue, traceback: Traceback, lines: Sequence[Line]) -> bool:
-    """Return whether an exception with no known cause has this traceback as the rest of its message."""
-    if clue.role != "general" or clue.fits_users_rule or not clue.frames:
-        return False
-    if not traceback.has_heading or traceback.start != clue.at + 1:
-        return False
-    if traceback.is_inner:
-        return True
-    # A name and a colon alone may be the start of a line that another rank has printed over.
-    text = lines[clue.at].text
-    return text.endswith(":") and " " in text
-
-
 def quote(line: Line, start: int = 0) -> Evidence:
-    """Return a line as evidence, from near `start` if it is long or holds other lines too.
+    """Return a line as evidence, cut to a length that can be shown.
 
-    `start` is the offset in the line of the words that matter.
+    `start` is the offset of the words that matter. The quote leaves out what comes before them only if they lie
+    far into the line, or if the line may be several that were joined.
     """
-    may_hold_other_lines = line.flattened
-    if not may_hold_other_lines and start < _MAX_QUOTE_LENGTH // 2:
+    is_near_the_start = start < _MAX_QUOTE_LENGTH // 2
+    if is_near_the_start and not line.flattened:
         start = 0
     elif " " in line.text[max(0, start - _MAX_WORD_LENGTH) : start]:
-        start = line.text.rfind(" ", 0, start) + 1
+        start = line.text.rfind(" ", 0, start) + 1  # Go back to the start of the word.
     text = line.text[start:]
-    return Evidence(
-        line.number, text if len(text) <= _MAX_QUOTE_LENGTH else text[: _MAX_QUOTE_LENGTH - 3] + "..."
-    )
+    if len(text) > _MAX_QUOTE_LENGTH:
+        text = text[: _MAX_QUOTE_LENGTH - 3] + "..."
+    return Evidence(line.number, text)
 
 
 def _copied_lines(lines: Sequence[Line]) -> set[int]:
@@ -286,97 +229,118 @@ def _copied_lines(lines: Sequence[Line]) -> set[int]:
     return copies
 
 
-def _line_clue(lines: Sequence[Line], index: int, hits: list[Hit]) -> Clue:
-    """Return the clue for a line that holds no exception, from the rules that fit it."""
-    line = lines[index]
-    hit = hits[0]
-    if hit.rule.role == "symptom" and not hit.is_users_rule:
-        # Of several signals on one line, the later ones are those that a launcher sent.
-        hit = min((each for each in hits if each.rule.role == "symptom"), key=lambda each: each.start)
-    # Some errors only read as warnings. SageMaker words a lack of capacity and an exiting process mildly, and
-    # NCCL (NVIDIA's library for ranks) logs its errors as WARN.
-    is_worded_mildly = (
-        hit.rule.kind == "capacity" or "from exiting process" in line.text or "NCCL WARN" in line.text
-    )
-    is_surely_an_error = is_worded_mildly or hit.is_users_rule or hit.rule.role == "stop"
-    is_warning = not is_surely_an_error and reads_as_warning(lines, index, hit.start)
-    evidence = [quote(line, hit.start)]
-    following = message_lines(lines, index)
-    if hit.rule.role == "cause" and line.text.endswith(":"):
-        evidence += map(quote, following[:1])
-    message = " ".join(each.text for each in (line, *following))
-    return Clue(index, line.speaker, hit, evidence, is_warning=is_warning, message=message)
+def _read_clues(
+    scan: LogScan, tracebacks: list[Traceback], matcher: Matcher
+) -> Iterator[tuple[Clue, Traceback | None]]:
+    """Yield each clue with its traceback, if it has one. On the way, fill in `scan.endings`."""
+    lines = scan.lines
+    code = scan.code
+    traceback_at = {found.at: found for found in tracebacks}  # By the index of the exception's line.
+    last_traceback = max(traceback_at, default=-1)
+    aborting = False  # Whether Docker Compose, which runs the SDK's local mode, is stopping the containers.
+    for index, line in enumerate(lines):
+        if index in code:
+            continue
+        aborting = aborting or line.text.startswith("Aborting on container exit")
+        if aborting and re.match(r"\S+ exited with code", line.text):
+            continue  # Compose kills the other containers when the first one ends.
+        hits = matcher.in_line(line.text)
+        traceback = traceback_at.get(index)
+        # Noise is never blamed. A traceback's exception is dropped here only if a user's rule calls it noise.
+        if hits and hits[0].rule.role == "noise" and (hits[0].is_users_rule or not traceback):
+            continue
+        if any(hit.rule.role == "ending" for hit in hits):
+            scan.endings.append(index)
+        if traceback and traceback.ignored:
+            continue  # Python itself reported it and went on, as for an error in a destructor.
+
+        exception = exception_text(line.text, traceback)
+        if not exception and index > last_traceback and (announced := _ANNOUNCED.match(line.text)):
+            exception = f"Exception: {announced['message']}".rstrip()
+        if exception:
+            clue = _exception_clue(lines, index, exception, traceback, matcher)
+        elif hits and not _heads_a_notebook_traceback(lines, index):
+            clue = _line_clue(lines, index, hits)
+        else:
+            continue
+        if clue.role != "noise":
+            yield clue, traceback
 
 
 def _exception_clue(
-    lines: Sequence[Line], index: int, text: str, traceback: Traceback | None, matcher: Matcher
+    lines: Sequence[Line], index: int, exception: str, traceback: Traceback | None, matcher: Matcher
 ) -> Clue:
-    """Return the clue for the exception `text`, with the closest rule that fits it or its next lines.
-
-    `index` is the exception's line. `traceback` is None for an exception that was printed
-    without one.
-    """
+    """Return the clue for the exception in the line at `index`. It may have been printed without a traceback."""
     line = lines[index]
     # Where the exception starts in its line. Its first few characters are enough to find it.
-    start = max(line.text.find(text[:20]), 0)
-    frames = traceback.frames if traceback else []
-    places = last_places(frames)
-    text, continuation, following = _completed(text, lines, index)
-    evidence = [quote(line._replace(text=line.text[start:]))]
-    if continuation:
-        evidence.append(quote(continuation))
-
-    hit = matcher.in_exception(text, places)
-    if not traceback and start and (hit is None or hit.rule.role == "general"):
-        # A tool may say what it was doing, and then quote the exception.
-        whole = matcher.in_exception(line.text)
-        if whole and (hit is None or whole.rule.role == "cause"):
-            hit = whole
-            evidence[0] = quote(line, whole.start)
-    message = " ".join([text, *(part.text for part in following)])
-    if hit is None or hit.rule.role in ("general", "symptom"):
-        if found := _cause_further_down(text, following, places, matcher):
-            hit, deciding_line = found
-            evidence.append(quote(deciding_line))
-    elif hit.start > _MAX_QUOTE_LENGTH - 100 and not continuation:
-        # The first quote is cut before the match or soon after its start, so the match gets a quote of its own.
-        evidence.append(quote(line, start + hit.start))
+    start = max(line.text.find(exception[:20]), 0)
+    message = _read_message(exception, lines, index)
+    hit, evidence = _match_exception(line, start, message, traceback, matcher)
     if traceback and hit and hit.rule.last_frame and not hit.is_users_rule:
         evidence = _deciding_frame(lines, traceback, hit.rule.last_frame) + evidence
-
     is_surely_an_error = traceback is not None or (hit is not None and hit.is_users_rule)
     return Clue(
         index,
         line.speaker,
         hit,
         evidence,
-        exception=text[:_MAX_QUOTE_LENGTH],
-        frames=frames,
+        exception=message.text[:_MAX_QUOTE_LENGTH],
+        frames=traceback.frames if traceback else [],
         is_warning=not is_surely_an_error and reads_as_warning(lines, index, start),
-        message=message,
+        message=" ".join([message.text, *(part.text for part in message.following)]),
     )
 
 
-def _completed(text: str, lines: Sequence[Line], index: int) -> tuple[str, Line | None, list[Line]]:
-    """Complete an exception whose message starts on a later line than its name.
-
-    Return the whole text, that later line if there is one, and the lines after it that may hold more.
-    """
+def _read_message(exception: str, lines: Sequence[Line], index: int) -> _Message:
+    """Return an exception's words. If its message starts on a later line than its name, the two are joined."""
     following = message_lines(lines, index)
-    if "Graph execution error" in text and (reason := graph_message(lines, index)):
-        return undoubled(f"{text.partition(':')[0]}: {reason.text}"), reason, []
-    if following and (" " not in text or text.endswith((":", " '"))):
-        # The toolkit breaks the line after the exception's name, and a message may hold a line break.
+    # TensorFlow gives the reason for such an error only after a further stack.
+    if "Graph execution error" in exception and (reason := graph_message(lines, index)):
+        text = f"{exception.partition(':')[0]}: {reason.text}"
+        return _Message(undoubled(text), continuation=reason, following=[])
+    # The toolkit breaks the line after the exception's name, and a message may hold a line break.
+    is_incomplete = " " not in exception or exception.endswith((":", " '"))
+    if following and is_incomplete:
         first, *rest = following
-        return undoubled(f"{text.rstrip(':')}: {first.text.lstrip(': ')}"), first, rest
-    return undoubled(text), None, following
+        text = f"{exception.rstrip(':')}: {first.text.lstrip(': ')}"
+        return _Message(undoubled(text), continuation=first, following=rest)
+    return _Message(undoubled(exception), continuation=None, following=following)
 
 
-def _cause_further_down(
-    text: str, following: list[Line], places: list[str], matcher: Matcher
-) -> tuple[Hit, Line] | None:
+def _match_exception(
+    line: Line, start: int, message: _Message, traceback: Traceback | None, matcher: Matcher
+) -> tuple[Hit | None, list[Evidence]]:
+    """Return the rule that best fits the exception at `start` in the line, and the quotes that show why.
+
+    The exception's own text is tried first, then its whole line, and then the further lines of its message.
+    """
+    places = last_places(traceback.frames if traceback else [])
+    hit = matcher.in_exception(message.text, places)
+    evidence = [quote(line._replace(text=line.text[start:]))]
+    if message.continuation:
+        evidence.append(quote(message.continuation))
+
+    # A tool may say what it was doing, and then quote the exception.
+    is_quoted_by_a_tool = not traceback and start > 0
+    if is_quoted_by_a_tool and (hit is None or hit.rule.role == "general"):
+        in_whole_line = matcher.in_exception(line.text)
+        if in_whole_line and (hit is None or in_whole_line.rule.role == "cause"):
+            hit = in_whole_line
+            evidence[0] = quote(line, hit.start)
+
+    if hit is None or hit.rule.role in ("general", "symptom"):
+        if found := _cause_further_down(message, places, matcher):
+            hit, deciding_line = found
+            evidence.append(quote(deciding_line))
+    elif hit.start > _LATE_IN_A_QUOTE and not message.continuation:
+        evidence.append(quote(line, start + hit.start))
+    return hit, evidence
+
+
+def _cause_further_down(message: _Message, places: list[str], matcher: Matcher) -> tuple[Hit, Line] | None:
     """Add the message's lines one by one until a rule knows the cause. Return that rule and the last line added."""
-    for line in following:
+    text = message.text
+    for line in message.following:
         text = f"{text} {line.text}"
         hit = matcher.in_exception(text, places)
         if hit and hit.rule.role == "cause":
@@ -385,7 +349,82 @@ def _cause_further_down(
 
 
 def _deciding_frame(lines: Sequence[Line], traceback: Traceback, pattern: str) -> list[Evidence]:
-    """Quote the last frame that fits `pattern`, as evidence for a rule that has `last_frame`."""
+    """Quote the last frame that fits `pattern`, which is the `last_frame` of a rule that looks at frames too."""
     placed = zip(traceback.frames, traceback.frame_lines, strict=True)
     fitting = [at for frame, at in placed if re.search(pattern, place_of(frame))]
     return [quote(lines[at]) for at in fitting[-1:]]
+
+
+def _heads_a_notebook_traceback(lines: Sequence[Line], index: int) -> bool:
+    """Return whether a line is the "KeyboardInterrupt" that a notebook prints to the left of "Traceback"."""
+    line = lines[index]
+    if index + 1 == len(lines) or line.text != "KeyboardInterrupt":
+        return False
+    following = lines[index + 1]
+    return following.number == line.number and following.text.startswith("Traceback")
+
+
+def _line_clue(lines: Sequence[Line], index: int, hits: list[Hit]) -> Clue:
+    """Return the clue for a line that holds no exception, from the rules that fit it."""
+    line = lines[index]
+    hit = hits[0]
+    if hit.rule.role == "symptom" and not hit.is_users_rule:
+        # Of several signals on one line, the later ones are those that a launcher sent.
+        hit = min((each for each in hits if each.rule.role == "symptom"), key=lambda each: each.start)
+    is_warning = not _is_surely_an_error(line, hit) and reads_as_warning(lines, index, hit.start)
+    evidence = [quote(line, hit.start)]
+    following = message_lines(lines, index)
+    if hit.rule.role == "cause" and line.text.endswith(":") and following:
+        evidence.append(quote(following[0]))
+    message = " ".join(each.text for each in (line, *following))
+    return Clue(index, line.speaker, hit, evidence, is_warning=is_warning, message=message)
+
+
+def _is_surely_an_error(line: Line, hit: Hit) -> bool:
+    """Return whether a line is an error even if it reads as a warning."""
+    # SageMaker words a lack of capacity and an exiting process mildly, and NCCL (NVIDIA's library for traffic
+    # between GPUs) logs its errors as WARN.
+    is_worded_mildly = (
+        hit.rule.kind == "capacity" or "from exiting process" in line.text or "NCCL WARN" in line.text
+    )
+    return is_worded_mildly or hit.is_users_rule or hit.rule.role == "stop"
+
+
+def _has_hydras_note_below(lines: Sequence[Line], index: int) -> bool:
+    """Return whether Hydra, a library for configuration, says that it cut the top off this uncaught traceback."""
+    below = lines[index + 1 : index + 1 + _LINES_TO_HYDRAS_NOTE]
+    return any("HYDRA_FULL_ERROR" in line.text for line in below)
+
+
+def _relate_to_previous(scan: LogScan, clue: Clue, traceback: Traceback | None) -> None:
+    """Handle a new clue that is the real content of the scan's last one, which only announces or wraps it.
+
+    The previous clue is then marked as a wrapper, or removed. If it ended the script, the new one is marked so.
+    """
+    if not scan.clues or scan.clues[-1].speaker != clue.speaker:
+        return
+    previous = scan.clues[-1]
+    if traceback and _introduces(previous, traceback, scan.lines):
+        previous.wraps_another = True
+    if clue.message.startswith(CPP_REASON) and "terminate called" in previous.message:
+        # C++ prints "terminate called" and then the reason on the next line. Only the reason is kept.
+        scan.clues.pop()
+        clue.ended_the_script = clue.is_own_error
+    elif traceback and previous.role == "wrapper" and previous.uncaught:
+        # Ray, DataLoader and spawn print a worker's traceback as the message of their own exception.
+        follows_closely = traceback.start - previous.at <= _LINES_TO_AN_INNER_TRACEBACK
+        clue.ended_the_script |= follows_closely
+
+
+def _introduces(clue: Clue, traceback: Traceback, lines: Sequence[Line]) -> bool:
+    """Return whether an exception with no known cause has this traceback as the rest of its message."""
+    if clue.role != "general" or clue.fits_users_rule or not clue.frames:
+        return False
+    if not traceback.has_heading or traceback.start != clue.at + 1:
+        return False
+    if traceback.is_inner:
+        return True
+    # "RuntimeError: the worker failed:" introduces what follows. A bare "RuntimeError:" does not count, since
+    # another rank may have printed over the rest of that line.
+    text = lines[clue.at].text
+    return text.endswith(":") and " " in text

@@ -10,7 +10,7 @@ docs/design/checkpoints.md has the whole design.
 
 import asyncio
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,8 +20,12 @@ from trainshed.model.jobs.checkpoints import Entries, Entry, apply_changes, pare
 from trainshed.store.checkpoints.places import ListedObject, NewFile, Place
 from trainshed.store.checkpoints.queue import Backlog, CheckpointQueue
 
+_WHOLE_PREFIX = ""  # The name of the top folder.
+
 
 class _ExportPlan(NamedTuple):
+    """What one export does at the prefix. A name is a path within the checkpoint folder."""
+
     before: Entries  # What the last export left there.
     backlog: Backlog  # The changes since then.
     delete_first: list[str]  # Names that are in the way of the new files.
@@ -37,13 +41,7 @@ async def export(queue: CheckpointQueue, generations: Sequence[Path], place: Pla
     etags = await place.put(plan.files)
     if plan.delete_last:
         await place.delete(plan.delete_last)
-
-    def record() -> None:
-        # `content` named the file's copy in the queue, which is about to be removed.
-        written = {file.name: replace(file.entry, etag=etags[file.name], content="") for file in plan.files}
-        queue.write_entries(apply_changes(plan.before, {**plan.backlog.changes, **written}))
-
-    await asyncio.to_thread(record)
+    await asyncio.to_thread(_record_export, queue, plan, etags)
 
 
 def entries_to_restore(recorded: Entries, listed: Sequence[ListedObject]) -> Entries:
@@ -62,21 +60,77 @@ def entries_to_restore(recorded: Entries, listed: Sequence[ListedObject]) -> Ent
 
     # Links and folders have no objects, so they are added from the record, unless a user's change rules them out.
     for name, entry in sorted(recorded.items()):
-        parents = parents_of(name)
-        if name in entries:
-            continue  # An object stands for it.
-        if gone.intersection(["", *parents, name]):
-            continue  # It is gone, or a folder above it is, or the whole prefix, whose name is "".
-        if any(parent in entries and entries[parent].kind != "folder" for parent in parents):
-            continue  # A user's file has taken the place of its folder.
+        if name in entries or _has_lost_its_place(name, entries, gone):
+            continue
         if entry.kind == "link":
-            if name in folders_with_files:
-                continue  # A user's folder has taken its name.
-            target = posixpath.normpath(posixpath.join(posixpath.dirname(name), entry.target))
-            if target in gone:
+            is_now_a_folder = name in folders_with_files
+            if is_now_a_folder or _link_target(name, entry) in gone:
                 continue
         entries[name] = entry
     return entries
+
+
+def _plan_export(queue: CheckpointQueue, generations: Sequence[Path]) -> _ExportPlan:
+    """Work out which files to put, and which names to delete before and after that. This blocks."""
+    before = queue.read_entries()
+    backlog = queue.merge(generations)
+    files = _files_to_put(backlog)
+    deleted = _names_to_delete(before, backlog)
+    in_the_way = _names_in_the_way(deleted, files)
+    # In reverse order, the files in a folder come before the folder.
+    return _ExportPlan(
+        before=before,
+        backlog=backlog,
+        delete_first=sorted(in_the_way, reverse=True),
+        files=files,
+        delete_last=sorted(deleted - in_the_way, reverse=True),
+    )
+
+
+def _files_to_put(backlog: Backlog) -> list[NewFile]:
+    """Return the new and changed files, in the order in which the job wrote them.
+
+    So whoever finds a file that names the latest checkpoint finds that checkpoint too.
+    """
+    files = [
+        NewFile(name, entry, backlog.contents[name])
+        for name, entry in backlog.changes.items()
+        if entry and entry.kind == "file"
+    ]
+    files.sort(key=lambda file: file.entry.modified_ns)
+    return files
+
+
+def _names_to_delete(before: Entries, backlog: Backlog) -> set[str]:
+    """Return the names of the objects that may be at the prefix, and stand for nothing any more."""
+    deleted = set()
+    for name, entry in backlog.changes.items():
+        kind_before = before[name].kind if name in before else None
+        kind_now = entry.kind if entry else None  # None if the job has removed it.
+        # A name in `replaced` was a file in one of the merged generations, so a failed export may have put it.
+        was_a_file = kind_before == "file" or name in backlog.replaced
+        if was_a_file and kind_now != "file":
+            deleted.add(name)
+        if kind_before == "folder" and kind_now != "folder":
+            # A user may have made an object with this name to stand for the folder.
+            deleted.add(f"{name}/")
+    return deleted
+
+
+def _names_in_the_way(deleted: set[str], files: Sequence[NewFile]) -> set[str]:
+    """Return the deleted names that must go before the files are put: a file has become a folder, or the reverse."""
+    written = {file.name for file in files}
+    folders = {parent for name in written for parent in parents_of(name)}
+    replaced_by_folders = folders & deleted
+    below_new_files = {name for name in deleted if written.intersection(parents_of(name))}
+    return replaced_by_folders | below_new_files
+
+
+def _record_export(queue: CheckpointQueue, plan: _ExportPlan, etags: Mapping[str, str]) -> None:
+    """Store the entries that describe the prefix now. This blocks."""
+    # `content` named the file's copy in the queue, which is about to be removed.
+    written = {file.name: replace(file.entry, etag=etags[file.name], content="") for file in plan.files}
+    queue.write_entries(apply_changes(plan.before, {**plan.backlog.changes, **written}))
 
 
 def _listed_entries(recorded: Entries, listed: Sequence[ListedObject]) -> Entries:
@@ -85,7 +139,8 @@ def _listed_entries(recorded: Entries, listed: Sequence[ListedObject]) -> Entrie
     for key, etag, modified_ns in listed:
         name = posixpath.normpath(key.strip("/"))
         known = recorded.get(name)
-        if key.endswith("/") or not key:
+        stands_for_folder = key.endswith("/") or not key
+        if stands_for_folder:
             if known and known.kind == "folder":
                 entries[name] = known
             else:
@@ -98,45 +153,20 @@ def _listed_entries(recorded: Entries, listed: Sequence[ListedObject]) -> Entrie
     return entries
 
 
-def _plan_export(queue: CheckpointQueue, generations: Sequence[Path]) -> _ExportPlan:
-    """Work out which files to put, and which names to delete before and after that. This blocks."""
-    before = queue.read_entries()
-    backlog = queue.merge(generations)
-    files = []
-    deleted = []
-    for name, entry in backlog.changes.items():
-        kind_before = before[name].kind if name in before else None
-        kind_now = entry.kind if entry else None  # None if the job has removed it.
-        if entry and kind_now == "file":
-            files.append(NewFile(name, entry, backlog.contents[name]))
-        elif kind_before == "file" or name in backlog.replaced:
-            # It was a file in the last export, or in one of these generations, which a failed export may have put.
-            deleted.append(name)
-        if kind_before == "folder" and kind_now != "folder":
-            # A user may have made an object with this name to stand for the folder.
-            deleted.append(f"{name}/")
-    # Files are put in the order in which the job wrote them. So whoever finds a file that names the latest
-    # checkpoint finds that checkpoint too.
-    files.sort(key=lambda file: file.entry.modified_ns)
-
-    # A file that has become a folder, or the reverse, must make way first. All else goes last.
-    written = {file.name for file in files}
-    folders = {parent for name in written for parent in parents_of(name)}
-    replaced_by_folders = folders.intersection(deleted)
-    below_new_files = {name for name in deleted if written.intersection(parents_of(name))}
-    in_the_way = replaced_by_folders | below_new_files
-    gone = set(deleted) - in_the_way
-    # In reverse order, the files in a folder come before the folder.
-    return _ExportPlan(
-        before=before,
-        backlog=backlog,
-        delete_first=sorted(in_the_way, reverse=True),
-        files=files,
-        delete_last=sorted(gone, reverse=True),
-    )
-
-
 def _folders_with_files(entries: Entries) -> set[str]:
-    """Return the folders that hold a file at any depth. The empty name stands for the whole prefix."""
+    """Return the folders that hold a file at any depth. The whole prefix counts as a folder."""
     files = [name for name, entry in entries.items() if entry.kind == "file"]
-    return {folder for name in files for folder in ("", *parents_of(name))}
+    return {folder for name in files for folder in (_WHOLE_PREFIX, *parents_of(name))}
+
+
+def _has_lost_its_place(name: str, entries: Entries, gone: set[str]) -> bool:
+    """Return whether the name or a folder above it is gone, or a user's file has replaced such a folder."""
+    parents = parents_of(name)
+    if gone.intersection([_WHOLE_PREFIX, *parents, name]):
+        return True
+    return any(parent in entries and entries[parent].kind != "folder" for parent in parents)
+
+
+def _link_target(name: str, link: Entry) -> str:
+    """Return the name that a link points to. For `runs/latest`, a link to `step-1`, that is `runs/step-1`."""
+    return posixpath.normpath(posixpath.join(posixpath.dirname(name), link.target))

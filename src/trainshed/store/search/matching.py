@@ -32,7 +32,7 @@ from trainshed.model.experiments.search import (
 )
 from trainshed.store.query_parts import RowId
 
-MAX_CANDIDATES = 2000
+MAX_CANDIDATES = 2000  # A filter that more values pass than this is not used to pick candidates.
 _SIGNS = {
     Comparison.LESS: "<",
     Comparison.LESS_OR_EQUAL: "<=",
@@ -77,12 +77,13 @@ class Matcher:
 
     def _with_sort_value(self, candidates: set[int] | None, after: SortKey | None, limit: int) -> list[Match]:
         """Return the next matches that have the property to sort by. `candidates` is None if any document may match."""
-        sort_id = self._property_ids(self._query.sort_by, with_children=False)  # One id, or "".
-        if not sort_id:
+        sort_id = self._property_ids(self._query.sort_by, with_children=False)
+        if not sort_id:  # No document has the property.
             return []
         if candidates is None:
             source = "search_values AS sorted INDEXED BY search_values_in_order"
         else:
+            # CROSS JOIN makes SQLite start from the candidates.
             source = (
                 f"{self._table_of(candidates)} AS candidate"
                 " CROSS JOIN search_values AS sorted ON sorted.document = candidate.value"
@@ -123,15 +124,20 @@ class Matcher:
         return [Match(name, SortKey(None, document)) for name, document in rows]
 
     def _candidates(self, condition: Condition) -> set[int] | None:
-        """Return a few documents among which all matches are, or None if the index knows of no such few."""
+        """Return a small set of documents that includes every match, or None if the index cannot narrow them down."""
         if isinstance(condition, ElementFilter):
             return self._candidates(Junction(condition.filters))
         if isinstance(condition, Filter):
             return self._filter_candidates(condition)
-        if not condition.is_any:  # All parts must hold, so any part's candidates will do. Take the fewest.
-            found = map(self._candidates, condition.parts)
-            return min((each for each in found if each is not None), key=len, default=None)
-        union: set[int] = set()  # One part is enough for a match, so the candidates of all parts are needed.
+        if condition.is_any:
+            return self._candidates_of_any(condition)
+        # All parts must hold, so any part's candidates will do. Take the fewest.
+        found = map(self._candidates, condition.parts)
+        return min((each for each in found if each is not None), key=len, default=None)
+
+    def _candidates_of_any(self, condition: Junction) -> set[int] | None:
+        """Return the candidates of an OR, which are those of all its parts together."""
+        union: set[int] = set()
         for part in condition.parts:
             of_part = self._candidates(part)
             if of_part is None:
@@ -156,17 +162,22 @@ class Matcher:
         if isinstance(condition, Filter):
             return self._filter_test(condition, f"document = {document}")
         if isinstance(condition, ElementFilter):
-            members = self._property_ids(condition.list_name, with_children=True)
-            same_element = "document = listed.document AND element = listed.element"
-            tests = " AND ".join(self._filter_test(each, same_element) for each in condition.filters)
-            return (
-                "EXISTS (SELECT 1 FROM search_values AS listed"
-                f" WHERE listed.document = {document} AND listed.property IN ({members}) AND {tests})"
-            )
+            return self._element_test(condition, document)
         if not condition.parts:
             return "TRUE"
         word = " OR " if condition.is_any else " AND "
         return f"({word.join(self._test(part, document) for part in condition.parts)})"
+
+    def _element_test(self, condition: ElementFilter, document: str) -> str:
+        """Return SQL that is true if one element of the document's list passes all of the filters."""
+        # `listed` is any value in the list, and stands for the element that it belongs to.
+        list_properties = self._property_ids(condition.list_name, with_children=True)
+        same_element = "document = listed.document AND element = listed.element"
+        tests = " AND ".join(self._filter_test(each, same_element) for each in condition.filters)
+        return (
+            "EXISTS (SELECT 1 FROM search_values AS listed"
+            f" WHERE listed.document = {document} AND listed.property IN ({list_properties}) AND {tests})"
+        )
 
     def _filter_test(self, condition: Filter, scope: str) -> str:
         """Return SQL that is true if the filter holds for the values that the SQL in `scope` selects."""
@@ -177,7 +188,10 @@ class Matcher:
         return f"NOT {exists}" if condition.negated else exists
 
     def _value_test(self, condition: Filter, column: str) -> str:
-        """Return SQL that is true for a row of search_values that passes the filter's comparison."""
+        """Return SQL that is true for a row of search_values that passes the filter's comparison.
+
+        `column` is `value` if SQLite may use an index for the comparison, and otherwise `+value`.
+        """
         # No property has the id 0. With an empty list SQLite would refuse to use the index.
         ids = self._property_ids(condition.name, with_children=condition.with_children) or "0"
         test = f"property IN ({ids})"
@@ -186,13 +200,15 @@ class Matcher:
             return test
         if condition.comparison is Comparison.IS_ONE_OF:
             return f"{test} AND {column} IN ({operands})"
-        # SQLite sorts all numbers before all texts. So `>= ''` is true of texts only, and `< ''` of numbers only.
+        # SQLite sorts all numbers before all texts, and the empty text before all others.
         if condition.comparison is Comparison.CONTAINS:
-            return f"{test} AND {column} >= '' AND instr(value, {operands})"
-        return f"{test} AND {column} {_SIGNS[condition.comparison]} {operands} AND +value < ''"
+            is_text = f"{column} >= ''"
+            return f"{test} AND {is_text} AND instr(value, {operands})"
+        is_number = "+value < ''"
+        return f"{test} AND {column} {_SIGNS[condition.comparison]} {operands} AND {is_number}"
 
     def _property_ids(self, name: str, *, with_children: bool) -> str:
-        """Return the ids of a property, and perhaps of those below it, with commas between them."""
+        """Return the ids of a property and perhaps of those below it, as SQL such as `3, 7`. It may be empty."""
         kind = self._query.kind.value
         query = "SELECT id FROM search_properties WHERE kind = ?"
         rows = self._connection.execute(f"{query} AND name = ?", (kind, name)).fetchall()

@@ -8,6 +8,8 @@ fork of it. `guest.warm.fork_server` is its code. For each warm job, the agent t
 2. `fork` connects to the socket in that folder, starts a server if none answers, and asks it for a fork.
 3. After the job, `teach` tells the server what else the job imported. The server learns those modules, that is,
    it imports them for later jobs.
+
+A server ends once its socket is gone, so removing the socket or the folder is how an agent retires one.
 """
 
 import fcntl
@@ -15,22 +17,21 @@ import json
 import os
 import select
 import socket
-import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
-from trainshed.agent.environments.entries import digest, held_descriptors
-from trainshed.agent.isolation.init_process import Layout, close_descriptors
+from trainshed.agent.environments.entries import digest
 from trainshed.agent.prepare.guest_copy import GuestCopy
 from trainshed.agent.prepare.warm.code_scan import MustStartCold, scan_call, scan_code
-from trainshed.guest import launch, linux, messages, sandbox
+from trainshed.agent.prepare.warm.server_process import NewServer, ServerSandbox, start_server
+from trainshed.guest import messages
 from trainshed.guest.function import CALL_CHANNEL
 from trainshed.guest.warm.fork_server import LOADING_MARK
 from trainshed.guest.warm.job_report import IMPORTS_FOLDER
-from trainshed.guest.warm.variables import is_per_job, without_identity
+from trainshed.guest.warm.variables import is_per_job
 from trainshed.model.plans.plan import HostPlan
 from trainshed.model.plans.toolkit import REMOTE_BOOTSTRAP_CHANNEL
 from trainshed.system.files import remove_tree, walk
@@ -38,7 +39,6 @@ from trainshed.system.home import Home
 
 _MAX_SERVERS = 8
 _IDLE_WITHOUT_POOL_S = 1800  # How long a server stays after a job that has no warm pool.
-_IDLE_BEFORE_FIRST_JOB_S = 5
 # A server imports only these, and what they import in turn. As they load, they leave no state that jobs must
 # not share, except for the generators that `guest.warm.randomness` seeds again.
 VETTED_PACKAGES = (
@@ -65,22 +65,6 @@ VETTED_PACKAGES = (
 _FORK_TRIES = 3
 _ANSWER_PATIENCE_S = 10
 _LOADING_PATIENCE_S = 120
-# What a new server runs. It imports the guest package under a name of its own, which leaves `trainshed` to
-# the job.
-_BOOT = """
-import sys
-del sys.path[0]
-package = sys.modules["_trainshed_guest"] = type(sys)("_trainshed_guest")
-package.__path__ = [{guest!r}]
-__import__("_trainshed_guest.warm.fork_server").warm.fork_server.main()
-"""
-
-
-class ServerSandbox(NamedTuple):
-    """What a new server needs of its own, so that it outlives the job that started it."""
-
-    layout: Layout
-    variables: dict[str, str]
 
 
 class ForkServer:
@@ -113,85 +97,47 @@ class ForkServer:
         # These channels bring a function whose code we cannot scan. So the server must not learn its imports.
         unread = (CALL_CHANNEL, REMOTE_BOOTSTRAP_CHANNEL)
         self._learns = not any(plan.has_input(name) for name in unread)
-        shared = sorted((name, value) for name, value in variables.items() if not is_per_job(name))
-        # A server sees the caches of one access key and one set of GPUs, so only jobs with the same can share it.
-        context = (plan.key_id, plan.gpus, shared)
-        # Scripts with other imports get other servers, so that none meets another's import side effects.
+
+        # Jobs share a server only if they agree in all of these. A server sees the caches of one access key and one
+        # set of GPUs. Scripts with other imports get other servers, so that none meets another's side effects.
+        lasting_variables = sorted((name, value) for name, value in variables.items() if not is_per_job(name))
+        surroundings = (plan.key_id, plan.gpus, lasting_variables)
         imports = (sorted(self._scan.packages), self._packages, self._learns)
-        self._folder = home.fork_servers / digest(key, python, guest_copy.root, context, imports)
+        self._folder = home.fork_servers / digest(key, python, guest_copy.root, surroundings, imports)
 
     def fork(
         self, pool: str | None, make_sandbox: Callable[[Path], ServerSandbox], imports: Sequence[str]
     ) -> socket.socket:
         """Return a socket to a new child of the server, which is started if need be. Raises MustStartCold.
 
-        The server stays for as long as the warm pool `pool` does, and loads the modules
-        `imports` before it forks. `make_sandbox` lays out a new server's sandbox in the folder
-        that it is given.
+        The server stays for as long as the warm pool `pool` does, and loads the modules `imports` before it forks.
+        `make_sandbox` lays out a new server's sandbox in the folder that it is given.
         """
         request = {
             "variables": self._variables,
             "pool": pool,
             "idle_s": 0 if pool else _IDLE_WITHOUT_POOL_S,
             "imports": imports,
-            # The server refuses if it is too late to set these variables, or if these modules hide loaded ones.
+            # The server refuses if a loaded package has already read a variable that the job will set,
             "sets": sorted(self._variables_set_by_code),
+            # or if one of the job's own modules has the name of a loaded package.
             "modules": sorted(self._scan.modules),
         }
         for _ in range(_FORK_TRIES):
             connection = self._connect() or self._start(make_sandbox)
-            try:
-                messages.send(connection, request)
-                self._wait_for_answer(connection)
-                answer, _ = messages.receive(connection)
-            except (EOFError, ConnectionError):
-                connection.close()
-                continue
-            except TimeoutError:
-                connection.close()
-                # Without the socket, the next job starts a new server, and the old one ends if it ever wakes.
-                (self._folder / "socket").unlink(missing_ok=True)
-                raise MustStartCold("The fork server does not answer.") from None
-            if answer["stale"]:  # The server is out of date and ends, so the next try starts a new one.
-                connection.close()
-                continue
-            if answer["refused"]:
-                connection.close()
-                raise MustStartCold(answer["refused"])
-            return connection
+            if self._ask_for_fork(connection, request):
+                return connection
         raise MustStartCold(f"The fork server does not start; see {self._home.service_log}.")
 
     def teach(self, sandbox_root: Path) -> None:
-        """Have the server import what the job imported, ready for the next one.
-
-        The job's warm processes have left reports in its sandbox. A report's `modules` are the imports, and
-        its `settings` map each environment variable that was set to the module that set it.
-        """
+        """Have the server import what the job imported, from the reports that the job has left in its sandbox."""
         for _, file in walk(f"{sandbox_root}{IMPORTS_FOLDER}"):
             with suppress(OSError, ValueError):
-                if file.is_file(follow_symlinks=False) and (connection := self._connect()):
-                    with connection:
-                        report = json.loads(Path(file.path).read_bytes())
-                        # Leave out the variables that scanning the code found. Later jobs' scans find them too.
-                        unforeseen = {
-                            name: module
-                            for name, module in report["settings"].items()
-                            if name not in self._variables_set_by_code
-                        }
-                        connection.settimeout(1)
-                        messages.send(connection, {"learn": report["modules"], "settings": unforeseen})
-
-    def _wait_for_answer(self, connection: socket.socket) -> None:
-        """Raise TimeoutError if none comes. A server that is importing gets longer."""
-        started_at = last_busy_at = time.monotonic()
-        while not select.select([connection], [], [], 0.5)[0]:
-            now = time.monotonic()
-            if (self._folder / LOADING_MARK).exists():
-                last_busy_at = now
-            if now > min(last_busy_at + _ANSWER_PATIENCE_S, started_at + _LOADING_PATIENCE_S):
-                raise TimeoutError
+                if file.is_file(follow_symlinks=False):
+                    self._send_report(Path(file.path))
 
     def _connect(self) -> socket.socket | None:
+        """Return a connection to the server, or None if it does not run."""
         connection = socket.socket(socket.AF_UNIX)
         connection.settimeout(_ANSWER_PATIENCE_S)
         try:
@@ -211,25 +157,18 @@ class ForkServer:
             if connection := self._connect():
                 return connection
             self._make_room()
-            files = self._folder / os.urandom(6).hex()
-            files.mkdir(parents=True)
-            server_sandbox = make_sandbox(files)
-            (self._folder / "variables.json").write_text(json.dumps(server_sandbox.variables))
+            server = self._prepare_server(make_sandbox)
             with socket.socket(socket.AF_UNIX) as listener, self._short_path() as path:
                 listener.bind(path)
                 listener.listen(128)
                 connection = self._connect()  # It waits in the listener's queue until the server accepts it.
-                # Our child forks the server and ends, so that the server is no child of ours.
-                if child_pid := os.fork():
-                    os.waitpid(child_pid, 0)
-                else:
-                    self._become_server(listener, server_sandbox)
+                start_server(server, listener)
         if connection is None:
             raise MustStartCold("The fork server was removed as it started.")
         return connection
 
     def _make_room(self) -> None:
-        """Remove the folders of dead servers and of the least recently used. A server ends once its socket is gone."""
+        """Remove the folders of dead servers and of the least recently used, and any old one at this server's path."""
         others = [
             path for path in self._home.fork_servers.iterdir() if path.is_dir() and path != self._folder
         ]
@@ -240,49 +179,76 @@ class ForkServer:
         for folder in {self._folder, *others} - kept:
             remove_tree(folder)
 
-    def _become_server(self, listener: socket.socket, server_sandbox: ServerSandbox) -> None:
-        """Fork again, and turn that fork into the server, in its own sandbox. It never returns."""
+    def _prepare_server(self, make_sandbox: Callable[[Path], ServerSandbox]) -> NewServer:
+        """Make the folder and the sandbox of a new server, and return what it is to start with."""
+        sandbox_folder = self._folder / os.urandom(6).hex()
+        sandbox_folder.mkdir(parents=True)
+        sandbox = make_sandbox(sandbox_folder)
+        (self._folder / "variables.json").write_text(json.dumps(sandbox.variables))
+        return NewServer(
+            python=self._python,
+            sandbox=sandbox,
+            guest_copy=self._guest_copy,
+            folder=self._folder,
+            pools_folder=self._home.pools,
+            packages=self._packages,
+            learns=self._learns,
+        )
+
+    def _ask_for_fork(self, connection: socket.socket, request: dict[str, Any]) -> bool:
+        """Return whether the connection now leads to a new child of the server. If not, it is closed.
+
+        False means that the server has ended, so another try starts a new one. Raises MustStartCold.
+        """
         try:
-            os.setsid()
-            if os.fork():
-                return
-            # The held descriptors are locks, which keep the environment in the cache while the server runs.
-            close_descriptors(keep=[listener.fileno(), *held_descriptors()])
-            # A mount namespace is a private view of the file system, and two are made. The first shows the whole
-            # machine. Each fork goes back to it through `host_mounts`, to build its job's sandbox from there.
-            linux.unshare(linux.NEW_USER | linux.NEW_MOUNTS)
-            opened = {
-                "listener": listener.fileno(),
-                "host_mounts": os.open("/proc/self/ns/mnt", os.O_RDONLY),
-                "folder": os.open(self._folder, os.O_RDONLY),
-                "pools_folder": os.open(self._home.pools, os.O_RDONLY),
+            messages.send(connection, request)
+            self._wait_for_answer(connection)
+            answer, _ = messages.receive(connection)
+        except (EOFError, ConnectionError):
+            connection.close()
+            return False
+        except TimeoutError:
+            connection.close()
+            # Without the socket, the next job starts a new server, and the old one ends if it ever wakes.
+            (self._folder / "socket").unlink(missing_ok=True)
+            raise MustStartCold("The fork server does not answer.") from None
+        if answer["stale"]:  # The server is out of date, and ends.
+            connection.close()
+            return False
+        if answer["refused"]:
+            connection.close()
+            raise MustStartCold(answer["refused"])
+        return True
+
+    def _wait_for_answer(self, connection: socket.socket) -> None:
+        """Raise TimeoutError if no answer comes. A server that is importing gets longer, up to a limit."""
+        started_at = last_busy_at = time.monotonic()
+        while not select.select([connection], [], [], 0.5)[0]:
+            now = time.monotonic()
+            if (self._folder / LOADING_MARK).exists():  # The server has this file while it imports.
+                last_busy_at = now
+            if now > last_busy_at + _ANSWER_PATIENCE_S or now > started_at + _LOADING_PATIENCE_S:
+                raise TimeoutError
+
+    def _send_report(self, path: Path) -> None:
+        """Send the server one report, if it still runs.
+
+        A report's `modules` are what a warm process imported. Its `settings` map each environment variable that
+        was set to the module that set it.
+        """
+        connection = self._connect()
+        if connection is None:
+            return
+        with connection:
+            report = json.loads(path.read_bytes())
+            # Leave out the variables that scanning the code found. Later jobs' scans find them too.
+            unforeseen = {
+                name: module
+                for name, module in report["settings"].items()
+                if name not in self._variables_set_by_code
             }
-            linux.unshare(linux.NEW_MOUNTS)  # The second becomes the server's sandbox.
-            sandbox.change_root(server_sandbox.layout, own_processes=False)
-            descriptors = [*opened.values(), *held_descriptors()]
-            for descriptor in descriptors:
-                os.set_inheritable(descriptor, True)
-            launch.reset_ignored_signals()
-            boot = _BOOT.format(guest=str(self._guest_copy.guest))
-            settings = {  # `_Server` in `guest/warm/fork_server.py` explains each.
-                **opened,
-                "descriptors": descriptors,
-                "boot": boot,
-                "idle_s": _IDLE_BEFORE_FIRST_JOB_S,
-                "packages": self._packages,
-                "learns": self._learns,
-                "own_folders": [str(self._guest_copy.lent), str(self._guest_copy.root)],
-                "own_scripts": [str(self._guest_copy.function_runner)],
-            }
-            os.execve(
-                self._python,
-                [self._python, "-c", boot, json.dumps(settings)],
-                without_identity(server_sandbox.variables),
-            )
-        except BaseException as error:
-            print(f"A fork server did not start: {error!r}", file=sys.stderr, flush=True)
-        finally:
-            os._exit(0)
+            connection.settimeout(1)
+            messages.send(connection, {"learn": report["modules"], "settings": unforeseen})
 
     @contextmanager
     def _short_path(self) -> Iterator[str]:
