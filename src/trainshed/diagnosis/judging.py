@@ -1,5 +1,7 @@
 """Chooses the verdict on a job from its scanned log and the facts about it. `reader.py` calls `judge`.
 
+The facts are what is known besides the log, such as the exit code. A pasted log may come with none.
+
 A clue is an exception, or a line that a rule fits. Its rule gives it a role, such as "cause" or "symptom" (see
 `Role` in `rules/loading.py`). To blame a clue is to choose it as what ended the job. The aftermath is what the log
 shows after each clue, which tells whether the job went on working.
@@ -23,8 +25,9 @@ from trainshed.diagnosis.signals import SIGKILL, signal_name, signal_of
 from trainshed.diagnosis.verdicts import cause_absent, no_failure
 from trainshed.model.diagnosis import Diagnosis, Facts
 
-# Below this share of the machine's memory, a SIGKILL is not put down to memory.
+# A job that used less than this share of the machine's memory is not taken to have run out of memory (OOM).
 _MEMORY_SHARE_OF_AN_OOM = 0.5
+# The doubt that goes with the verdict on an error which a reported success hid.
 _HIDDEN_FAILURE = (
     "Success is reported straight after this error, so a script or an except block hid the exit code."
 )
@@ -54,7 +57,8 @@ def _from_success(scan: LogScan, aftermath: Aftermath, facts: Facts) -> Diagnosi
     if not succeeded:
         return None
     if hidden := outcome.hidden_failure(scan, aftermath):
-        return explanation.of_blame(Blame(hidden, related=[], chain=[hidden]), _HIDDEN_FAILURE, scan, facts)
+        blame = Blame(clue=hidden, related=[], chain=[hidden])
+        return explanation.of_blame(blame, _HIDDEN_FAILURE, scan, facts)
     # Even a job that succeeded may have been interrupted, and have begun again from nothing.
     return outcome.lost_progress(scan) or succeeded
 
@@ -72,16 +76,13 @@ def _from_signal(blame: Blame | None, scan: LogScan, facts: Facts, matcher: Matc
     had_memory_left = number == SIGKILL and _had_memory_left(facts)
     if hit and hit.rule.role == "symptom" and not had_memory_left:
         return _from_usual_reason(hit.rule, blame, scan, facts)
-    fix = "Find what sent the signal: a person, a supervisor or the script itself."
-    if had_memory_left:
-        fix += " A container's memory limit, or a spike too brief to measure, would also do it."
-    return cause_absent(f"The job was ended by {name}, and its log shows no error.", fix=fix)
+    return _from_unexplained_signal(name, had_memory_left=had_memory_left)
 
 
 def _explains_signal(blame: Blame, number: int, facts: Facts) -> bool:
     """Return whether the blamed error accounts for the signal with this number."""
     # A program's own error can lead to a signal such as SIGABRT, but SIGKILL comes from outside.
-    log_shows_error = blame.clue.role in ("cause", "symptom") or blame.clue.frames
+    log_shows_error = blame.clue.role in ("cause", "symptom") or bool(blame.clue.frames)
     if log_shows_error and number != SIGKILL:
         return True
     # After an uncaught error, a launcher such as torchrun may pass on the exit code of a process that it killed.
@@ -100,11 +101,13 @@ def _from_usual_reason(rule: Rule, blame: Blame | None, scan: LogScan, facts: Fa
     """Return the verdict that a signal's rule gives. The kernel's own report of a lack of memory makes it sure."""
     wording = explanation.wording_for(scan, facts)
     missing = "" if facts.oom_killed else wording.fill(rule.missing)
+    # The blamed clue is quoted only if it points the same way as the signal, as "Killed" does for SIGKILL.
+    evidence = tuple(blame.clue.evidence) if blame and blame.clue.kind == rule.kind else ()
     return Diagnosis(
         verdict="cause",
         kind=rule.kind,
         summary="The kernel killed the job because memory ran out." if facts.oom_killed else rule.summary,
-        evidence=tuple(blame.clue.evidence) if blame and blame.clue.kind == rule.kind else (),
+        evidence=evidence,
         fix=wording.fill(rule.fix),
         retry_helps=rule.retry_helps,
         frame=crashes.crash_frame(scan),
@@ -113,10 +116,20 @@ def _from_usual_reason(rule: Rule, blame: Blame | None, scan: LogScan, facts: Fa
     )
 
 
+def _from_unexplained_signal(name: str, *, had_memory_left: bool) -> Diagnosis:
+    """Return the verdict for a signal, such as "SIGKILL", whose reason is not known."""
+    fix = "Find what sent the signal: a person, a supervisor or the script itself."
+    if had_memory_left:
+        fix += " A container's memory limit, or a spike too brief to measure, would also do it."
+    return cause_absent(f"The job was ended by {name}, and its log shows no error.", fix=fix)
+
+
 def _without_blame(scan: LogScan, aftermath: Aftermath, facts: Facts) -> Diagnosis:
     """Return the verdict for a log in which no clue ended the job."""
-    if facts.failed is None and (ended := outcome.lost_progress(scan) or outcome.stop(scan)):
-        return ended
+    if facts.failed is None:
+        interrupted = outcome.lost_progress(scan) or outcome.stop(scan)
+        if interrupted:
+            return interrupted
     # A wrapper is an error that only passes another one on.
     wrapped = any(clue.role == "wrapper" and not clue.is_warning for clue in scan.clues)
     # `endings` are lines that only say that the job failed, and `unfinished` are tracebacks that are cut short.

@@ -41,8 +41,9 @@ from trainshed.model.diagnosis import Evidence, Frame
 REASON_LIMIT = 1024  # The most characters that SageMaker keeps of a FailureReason.
 _MAX_QUOTE_LENGTH = 500
 _MAX_WORD_LENGTH = 60  # How far a quote goes back to start at a word.
-_LINES_TO_AN_INNER_TRACEBACK = 3
-_LINES_TO_HYDRAS_NOTE = 5
+_LINES_TO_AN_INNER_TRACEBACK = 3  # A traceback at most this far below a wrapper is the one that it wraps.
+_LINES_TO_HYDRAS_NOTE = 5  # How far below an exception Hydra's note is looked for.
+_START_OF_AN_EXCEPTION = 20  # This many characters are enough to find an exception in its line.
 # A match that starts further into an exception than this may be cut off in the exception's quote.
 _LATE_IN_A_QUOTE = _MAX_QUOTE_LENGTH - 100
 # AWS's template for custom images prints this above the traceback, which is often cut off.
@@ -175,6 +176,7 @@ def scan_log(lines: Sequence[Line], matcher: Matcher) -> LogScan:
     scan.unfinished = [found for found in without_exception if found.has_heading]
     scan.dumps = [found for found in without_exception if not found.has_heading]
 
+    # For speed, drop the rules' patterns that need a word which this log lacks.
     matcher.narrow_to("\n".join(line.text for line in lines))
     copies = _copied_lines(lines)
     clue_at: dict[int, Clue] = {}  # By the index of the clue's line.
@@ -187,7 +189,7 @@ def scan_log(lines: Sequence[Line], matcher: Matcher) -> LogScan:
             clue.is_guess = traceback.is_guess and clue.hit is None
             clue.earlier = clue_at.get(traceback.earlier.at) if traceback.earlier else None
         clue_at[clue.at] = clue
-        _relate_to_previous(scan, clue, traceback)
+        _resolve_wrapping(scan, clue, traceback)
         scan.clues.append(clue)
     return scan
 
@@ -232,7 +234,10 @@ def _copied_lines(lines: Sequence[Line]) -> set[int]:
 def _read_clues(
     scan: LogScan, tracebacks: list[Traceback], matcher: Matcher
 ) -> Iterator[tuple[Clue, Traceback | None]]:
-    """Yield each clue with its traceback, if it has one. On the way, fill in `scan.endings`."""
+    """Yield each clue with its traceback, if it has one. On the way, fill in `scan.endings`.
+
+    A line gives a clue if it holds an exception or a rule fits it. The role "noise" marks what is known to be harmless.
+    """
     lines = scan.lines
     code = scan.code
     traceback_at = {found.at: found for found in tracebacks}  # By the index of the exception's line.
@@ -244,10 +249,12 @@ def _read_clues(
         aborting = aborting or line.text.startswith("Aborting on container exit")
         if aborting and re.match(r"\S+ exited with code", line.text):
             continue  # Compose kills the other containers when the first one ends.
-        hits = matcher.in_line(line.text)
+
+        hits = matcher.in_line(line.text)  # The best comes first.
         traceback = traceback_at.get(index)
-        # Noise is never blamed. A traceback's exception is dropped here only if a user's rule calls it noise.
-        if hits and hits[0].rule.role == "noise" and (hits[0].is_users_rule or not traceback):
+        is_noise = hits and hits[0].rule.role == "noise"
+        # A traceback's exception is judged below by its whole message, unless a user's rule calls its line noise.
+        if is_noise and (hits[0].is_users_rule or not traceback):
             continue
         if any(hit.rule.role == "ending" for hit in hits):
             scan.endings.append(index)
@@ -255,6 +262,7 @@ def _read_clues(
             continue  # Python itself reported it and went on, as for an error in a destructor.
 
         exception = exception_text(line.text, traceback)
+        # An announced error stands in for an exception only if no traceback follows to show the real one.
         if not exception and index > last_traceback and (announced := _ANNOUNCED.match(line.text)):
             exception = f"Exception: {announced['message']}".rstrip()
         if exception:
@@ -272,18 +280,17 @@ def _exception_clue(
 ) -> Clue:
     """Return the clue for the exception in the line at `index`. It may have been printed without a traceback."""
     line = lines[index]
-    # Where the exception starts in its line. Its first few characters are enough to find it.
-    start = max(line.text.find(exception[:20]), 0)
+    start = max(line.text.find(exception[:_START_OF_AN_EXCEPTION]), 0)  # Its offset in the line.
     message = _read_message(exception, lines, index)
     hit, evidence = _match_exception(line, start, message, traceback, matcher)
     if traceback and hit and hit.rule.last_frame and not hit.is_users_rule:
         evidence = _deciding_frame(lines, traceback, hit.rule.last_frame) + evidence
     is_surely_an_error = traceback is not None or (hit is not None and hit.is_users_rule)
     return Clue(
-        index,
-        line.speaker,
-        hit,
-        evidence,
+        at=index,
+        speaker=line.speaker,
+        hit=hit,
+        evidence=evidence,
         exception=message.text[:_MAX_QUOTE_LENGTH],
         frames=traceback.frames if traceback else [],
         is_warning=not is_surely_an_error and reads_as_warning(lines, index, start),
@@ -298,7 +305,8 @@ def _read_message(exception: str, lines: Sequence[Line], index: int) -> _Message
     if "Graph execution error" in exception and (reason := graph_message(lines, index)):
         text = f"{exception.partition(':')[0]}: {reason.text}"
         return _Message(undoubled(text), continuation=reason, following=[])
-    # The toolkit breaks the line after the exception's name, and a message may hold a line break.
+    # The toolkit breaks the line after the exception's name. A message may also break after a colon, or after
+    # the quotation mark that opens a value.
     is_incomplete = " " not in exception or exception.endswith((":", " '"))
     if following and is_incomplete:
         first, *rest = following
@@ -314,7 +322,7 @@ def _match_exception(
 
     The exception's own text is tried first, then its whole line, and then the further lines of its message.
     """
-    places = last_places(traceback.frames if traceback else [])
+    places = last_places(traceback.frames if traceback else [])  # "file:function", which a rule may require.
     hit = matcher.in_exception(message.text, places)
     evidence = [quote(line._replace(text=line.text[start:]))]
     if message.continuation:
@@ -322,19 +330,28 @@ def _match_exception(
 
     # A tool may say what it was doing, and then quote the exception.
     is_quoted_by_a_tool = not traceback and start > 0
-    if is_quoted_by_a_tool and (hit is None or hit.rule.role == "general"):
-        in_whole_line = matcher.in_exception(line.text)
-        if in_whole_line and (hit is None or in_whole_line.rule.role == "cause"):
-            hit = in_whole_line
-            evidence[0] = quote(line, hit.start)
+    if is_quoted_by_a_tool and (better := _better_hit_in_line(line, hit, matcher)):
+        hit = better
+        evidence[0] = quote(line, hit.start)
 
     if hit is None or hit.rule.role in ("general", "symptom"):
         if found := _cause_further_down(message, places, matcher):
             hit, deciding_line = found
             evidence.append(quote(deciding_line))
     elif hit.start > _LATE_IN_A_QUOTE and not message.continuation:
+        # The first quote may end before the words that the rule matched.
         evidence.append(quote(line, start + hit.start))
     return hit, evidence
+
+
+def _better_hit_in_line(line: Line, hit: Hit | None, matcher: Matcher) -> Hit | None:
+    """Return the rule that fits the whole line, if it tells more than `hit`, which fits the exception alone."""
+    if hit is None:
+        return matcher.in_exception(line.text)
+    if hit.rule.role != "general":
+        return None
+    in_whole_line = matcher.in_exception(line.text)
+    return in_whole_line if in_whole_line and in_whole_line.rule.role == "cause" else None
 
 
 def _cause_further_down(message: _Message, places: list[str], matcher: Matcher) -> tuple[Hit, Line] | None:
@@ -350,9 +367,9 @@ def _cause_further_down(message: _Message, places: list[str], matcher: Matcher) 
 
 def _deciding_frame(lines: Sequence[Line], traceback: Traceback, pattern: str) -> list[Evidence]:
     """Quote the last frame that fits `pattern`, which is the `last_frame` of a rule that looks at frames too."""
-    placed = zip(traceback.frames, traceback.frame_lines, strict=True)
-    fitting = [at for frame, at in placed if re.search(pattern, place_of(frame))]
-    return [quote(lines[at]) for at in fitting[-1:]]
+    frames_with_lines = zip(traceback.frames, traceback.frame_lines, strict=True)
+    fitting = [at for frame, at in frames_with_lines if re.search(pattern, place_of(frame))]
+    return [quote(lines[fitting[-1]])] if fitting else []
 
 
 def _heads_a_notebook_traceback(lines: Sequence[Line], index: int) -> bool:
@@ -396,10 +413,10 @@ def _has_hydras_note_below(lines: Sequence[Line], index: int) -> bool:
     return any("HYDRA_FULL_ERROR" in line.text for line in below)
 
 
-def _relate_to_previous(scan: LogScan, clue: Clue, traceback: Traceback | None) -> None:
-    """Handle a new clue that is the real content of the scan's last one, which only announces or wraps it.
+def _resolve_wrapping(scan: LogScan, clue: Clue, traceback: Traceback | None) -> None:
+    """Mark or remove the scan's last clue, if it only wraps or announces this new one.
 
-    The previous clue is then marked as a wrapper, or removed. If it ended the script, the new one is marked so.
+    If the previous clue ended the script, the new one is marked as having done so.
     """
     if not scan.clues or scan.clues[-1].speaker != clue.speaker:
         return

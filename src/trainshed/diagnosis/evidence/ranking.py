@@ -6,7 +6,8 @@ A clue is an exception, or a line that a rule fits. To blame it is to choose it 
    is the chain's last exception.
 2. Candidates that cannot have ended the job are dropped (`ruling_out.py`).
 3. Several runs of the program may have appended to one log. Then only the last run that failed counts.
-4. The best of the rest is blamed (`tiers.py`, which also lists the roles that a clue can have).
+4. The rest are sorted into tiers, by how likely each is to have ended the job, and the best is blamed. `tiers.py`
+   lists the tiers, and the roles that a clue can have, such as "cause", "symptom" and "stop".
 5. The blame may pass on to a clue that explains that one, as a dead network explains a failed install.
 6. A rival is looked for: a different failure that might be the cause instead, and so makes the answer unsure.
 
@@ -28,7 +29,7 @@ from trainshed.diagnosis.evidence.relations import (
 from trainshed.diagnosis.evidence.ruling_out import is_ruled_out
 from trainshed.diagnosis.evidence.tiers import Tier, sort_key, tier_of
 
-# How often the blame may pass on to a clue that explains the blamed one.
+# The blame may pass on to a clue that explains the blamed one, and from there again, this many times in all.
 _MAX_EXPLANATION_DEPTH = 2
 
 
@@ -101,12 +102,14 @@ def _follow_explanations(blame: Blame, scan: LogScan, aftermath: Aftermath) -> B
 
 def _rival(blame: Blame, candidates: list[Blame], scan: LogScan, aftermath: Aftermath) -> Clue | None:
     """Return a different failure that also ended a process, and is not an effect of the blamed one."""
-    blamed = blame.clue
-    if blamed.role == "stop" and (crash := _crash_before(blame, scan, aftermath)):
+    blames_a_stop = blame.clue.role == "stop"
+    # The job may have been stopped only because it hung after a crash.
+    if blames_a_stop and (crash := _crash_before(blame, scan, aftermath)):
         return crash
     # Ctrl-C may have come while the script was handling an exception that it expected.
-    if blamed.role != "stop" and blame.last.role == "stop":
+    if not blames_a_stop and blame.last.role == "stop":
         return blame.last
+    # The script may have caught the blamed exception, and then failed in what it tried instead.
     if fallback := failed_fallback(blame):
         return fallback
     for other in candidates:
@@ -118,14 +121,17 @@ def _rival(blame: Blame, candidates: list[Blame], scan: LogScan, aftermath: Afte
 def _crash_before(stop: Blame, scan: LogScan, aftermath: Aftermath) -> Clue | None:
     """Return the last error before a stop that may have left the job hanging until then."""
     for clue in reversed(scan.clues):
-        if clue.at >= stop.clue.at or clue in stop.chain or clue.handled or clue.is_warning:
+        if clue.at >= stop.clue.at or clue in stop.chain:
             continue
-        # Work that seems to follow an uncaught exception may be buffered output.
+        if clue.handled or clue.is_warning:
+            continue
+        # An uncaught exception counts even if output follows it, since that output may have been buffered.
         if clue.uncaught and clue.role in ("cause", "general", "bystander"):
             return clue
+        # Any other error counts only if the job then fell silent.
         is_error = bool(clue.exception) or (clue.role == "cause" and not is_about_set_up(clue))
-        is_last_output = aftermath.is_silent_between(clue.at, stop.clue.at)
-        if is_error and is_last_output and clue.role in ("cause", "general", "symptom"):
+        fell_silent = aftermath.is_silent_between(clue.at, stop.clue.at)
+        if is_error and fell_silent and clue.role in ("cause", "general", "symptom"):
             return clue
     return None
 
@@ -133,32 +139,27 @@ def _crash_before(stop: Blame, scan: LogScan, aftermath: Aftermath) -> Clue | No
 def _is_rival(other: Blame, blame: Blame, scan: LogScan, aftermath: Aftermath) -> bool:
     """Return whether another candidate is a separate failure, and is grave enough to be the cause instead."""
     clue = other.clue
-    blamed = blame.clue
-    if clue in (blamed, *blame.chain, *blame.related):
+    if clue in (blame.clue, *blame.chain, *blame.related):
         return False
-
-    # It must be fatal. But if the blamed error is not plainly fatal either, a later traceback is as likely.
-    is_later_traceback = bool(clue.frames) and clue.at > blamed.at
-    is_as_likely = is_later_traceback and not blame.last.is_fatal
-    if not (other.last.is_fatal or is_as_likely):
+    if not _is_fatal_enough(other, blame):
         return False
-
-    if _is_same_failure(clue, blamed, aftermath):
-        return False
-
-    # It must not be an effect. A later symptom counts as one, unless it has a traceback and the blame is a mere line.
-    blame_is_mere_line = not blamed.frames and not any(each.is_fatal or each.frames for each in blame.chain)
-    outweighs_the_blame = blame_is_mere_line and bool(clue.frames)
-    is_later_symptom = clue.role == "symptom" and clue.at > blamed.at
-    if (is_later_symptom and not outweighs_the_blame) or explains(blamed, clue):
+    if _is_same_failure(clue, blame.clue, aftermath) or _is_effect_of(clue, blame):
         return False
 
     tier = tier_of(other, scan, aftermath)
     if tier is Tier.SURVIVED:
         return clue.at < aftermath.last_run_at  # It may have ended an earlier run.
     if tier is Tier.PEER_TIMEOUT:
-        return outweighs_the_blame
+        return _is_stronger_evidence(clue, blame)
     return tier in (Tier.DIRECT, Tier.SYMPTOM)
+
+
+def _is_fatal_enough(other: Blame, blame: Blame) -> bool:
+    """Return whether another candidate is plainly fatal, or as likely to be fatal as the blamed one."""
+    if other.last.is_fatal:
+        return True
+    is_later_traceback = bool(other.clue.frames) and other.clue.at > blame.clue.at
+    return is_later_traceback and not blame.last.is_fatal
 
 
 def _is_same_failure(clue: Clue, blamed: Clue, aftermath: Aftermath) -> bool:
@@ -170,3 +171,18 @@ def _is_same_failure(clue: Clue, blamed: Clue, aftermath: Aftermath) -> bool:
     if clue.kind == "model_code" or is_earlier_run:
         return same_error(clue, blamed)
     return True
+
+
+def _is_effect_of(clue: Clue, blame: Blame) -> bool:
+    """Return whether the blamed failure led to the clue. That is assumed of most symptoms that come after it."""
+    is_later_symptom = clue.role == "symptom" and clue.at > blame.clue.at
+    if is_later_symptom and not _is_stronger_evidence(clue, blame):
+        return True
+    return explains(blame.clue, clue)
+
+
+def _is_stronger_evidence(clue: Clue, blame: Blame) -> bool:
+    """Return whether the clue has a traceback, while the blame has none and is not plainly fatal."""
+    if not clue.frames or blame.clue.frames:
+        return False
+    return not any(each.is_fatal or each.frames for each in blame.chain)

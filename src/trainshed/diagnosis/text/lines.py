@@ -12,7 +12,8 @@ For example, this gives two lines, whose speakers are "rank0" and "rank1":
 
     [rank0]: step 5 [rank1]: KeyError: 'lr'
 
-An export is a log that a tool saved in a structured form, such as CloudWatch's JSON or CSV.
+The file comes as excerpts, which are the parts of it that `excerpts.py` kept. An export is a log that a tool saved in
+a structured form, such as CloudWatch's JSON or CSV. Its records are called events.
 """
 
 import itertools
@@ -82,7 +83,10 @@ def letters_of(text: str) -> str:
 
 
 def _lines_in_file_order(excerpts: Sequence[Excerpt]) -> list[Line]:
-    """Return a line for each piece that has text besides its prefix, or several for a very long piece."""
+    """Return a line for each piece that has text besides its prefix, or several for a very long piece.
+
+    The piece "2024-05-01T12:00:00Z step 5" gives a line whose text is "step 5", with that time.
+    """
     lines: list[Line] = []
     # A timestamp waits here for the next line that has text, since it may stand on a line of its own.
     pending_time = ""
@@ -100,6 +104,7 @@ def _lines_in_file_order(excerpts: Sequence[Excerpt]) -> list[Line]:
             # So far only the piece's front is cut off, so counting back from its end finds where its text begins.
             column = piece_end - len(piece.lstrip())
             piece = piece.strip().removesuffix(" |").rstrip()  # " |" is a table's right edge.
+
             # A very long line is read in overlapping parts, so that no pattern's cost can grow with it.
             for start in range(0, len(piece), _MAX_LINE_LENGTH):
                 text = piece[start : start + _MAX_LINE_LENGTH + _OVERLAP]
@@ -114,9 +119,7 @@ def _split_lines(excerpts: Sequence[Excerpt]) -> Iterator[tuple[int, str, str, l
     The time is empty unless the log is an export. The pieces are the lines that the speaker printed there.
     """
     for excerpt in excerpts:
-        numbered = enumerate(excerpt.text.split("\n"), excerpt.first_line)
-        # In a log that is no export, each line of the file stands for an event with no time or speaker.
-        for event in excerpt.events or [KeptEvent(number, "", "", raw) for number, raw in numbered]:
+        for event in _events_of(excerpt):
             # Unescaping can turn one line into several, so the text is split again afterwards.
             unescaped = "\n".join(pasting.plain_text(raw) for raw in event.text.split("\n"))
             for text in filter(None, unescaped.split("\n")):
@@ -126,18 +129,30 @@ def _split_lines(excerpts: Sequence[Excerpt]) -> Iterator[tuple[int, str, str, l
                     yield event.line, event.time, f"{event.speaker} {speaker}".strip(), pieces
 
 
+def _events_of(excerpt: Excerpt) -> Sequence[KeptEvent]:
+    """Return an export's events. In any other log, each line becomes an event with no time and no speaker."""
+    if excerpt.events:
+        return excerpt.events
+    no_time = ""
+    no_speaker = ""
+    numbered = enumerate(excerpt.text.split("\n"), excerpt.first_line)
+    return [KeptEvent(number, no_time, no_speaker, text) for number, text in numbered]
+
+
 def _oldest_first(lines: list[Line]) -> list[Line]:
     """Reverse the events of a text that lists the newest first, as one copied from Logs Insights does.
 
-    An event is a line that has a time, with the lines below it that have none. A text counts as newest first
-    if its times fall at least twice and never rise.
+    Here an event is a line that has a time, with the lines below it that have none. Lines above the first event
+    stay at the top.
     """
     starts = [index for index, line in enumerate(lines) if line.time]
-    # Each event's time, with that of the event below it.
-    steps = [(lines[one].time, lines[other].time) for one, other in itertools.pairwise(starts)]
-    falls = sum(one > other for one, other in steps)
-    is_newest_first = falls >= 2 and all(one >= other for one, other in steps)
-    if not is_newest_first:
+    if not _is_newest_first([lines[start].time for start in starts]):
         return lines
     events = [lines[start:end] for start, end in itertools.pairwise([*starts, len(lines)])]
     return lines[: starts[0]] + [line for event in reversed(events) for line in event]
+
+
+def _is_newest_first(times: list[str]) -> bool:
+    """Return whether the times fall at least twice, and never rise."""
+    falls = sum(above > below for above, below in itertools.pairwise(times))
+    return falls >= 2 and all(above >= below for above, below in itertools.pairwise(times))

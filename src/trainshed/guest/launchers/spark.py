@@ -2,10 +2,12 @@
 
 smspark-submit is the command of AWS's Spark images. Every host runs `main`, and starts a Spark worker.
 
-- The first host, which `HostGroup` calls the master, also starts Spark's master. It waits for all the workers, and
-  submits the application.
-- Each other host runs a shell server (shell_server.py), only to learn when to end: the first host tells that server
-  to exit once the application has succeeded.
+- The first host also starts Spark's master. It waits for all the workers, and submits the application.
+- Each other host must learn when to end. So it runs our stand-in for sshd (shell_server.py), which the first host
+  tells to exit once the application has succeeded.
+
+A `HostGroup` has the addresses of the job's hosts, and its `master` is the first host. `Processes` starts programs on
+this host, and fails the host if one that was started as a daemon ends.
 """
 
 from __future__ import annotations
@@ -76,9 +78,9 @@ def _set_up(group: HostGroup) -> _Spark:
     programs = _locate_spark_and_java()
     own_address = group.addresses[group.host]
     master_url = f"spark://{group.addresses[group.master]}:{group.master_port}"
-    job_properties, variables = read_configuration()
+    job_properties, job_variables = read_configuration()
     os.environ.update(SPARK_CONF_DIR=folder, SPARK_LOCAL_IP=own_address, SPARK_LOCAL_HOSTNAME=own_address)
-    os.environ.update({"PYSPARK_PYTHON": "python", "PYSPARK_DRIVER_PYTHON": "python", **variables})
+    os.environ.update({"PYSPARK_PYTHON": "python", "PYSPARK_DRIVER_PYTHON": "python", **job_variables})
     properties = {**_defaults(group), "spark.master": master_url, **job_properties}
     write_properties(folder, properties)
     return _Spark(programs, folder, master_url, job_properties, properties)
@@ -89,19 +91,20 @@ def _locate_spark_and_java() -> str:
     found = importlib.util.find_spec("pyspark")
     if not (found and found.origin):
         _fail("Spark needs pyspark. Install trainshed[spark], or list pyspark in dependencies.")
+    spark_home = os.path.dirname(found.origin)
     # Only the file with the version is run, since importing all of pyspark would take a second.
-    version = runpy.run_path(os.path.join(os.path.dirname(found.origin), "version.py"))["__version__"]
-    versions = java_versions(version)
-    java_home = find_java(versions)
+    spark_version = runpy.run_path(os.path.join(spark_home, "version.py"))["__version__"]
+    usable_javas = java_versions(spark_version)
+    java_home = find_java(usable_javas)
     if java_home is None:
-        advised = max(each for each in _LONG_TERM_JAVAS if each in versions)
+        advised = max(each for each in _LONG_TERM_JAVAS if each in usable_javas)
         _fail(
-            f"Spark {version} needs Java {advised}, which was not found. Install it, such as with the package"
-            f" openjdk-{advised}-jre-headless, or name its folder in the job's variable JAVA_HOME."
+            f"Spark {spark_version} needs Java {advised}, which was not found. Install it, such as with the"
+            f" package openjdk-{advised}-jre-headless, or name its folder in the job's variable JAVA_HOME."
         )
     os.environ["JAVA_HOME"] = java_home
-    os.environ["SPARK_HOME"] = os.path.dirname(found.origin)
-    return os.path.join(os.environ["SPARK_HOME"], "bin")
+    os.environ["SPARK_HOME"] = spark_home
+    return os.path.join(spark_home, "bin")
 
 
 def _defaults(group: HostGroup) -> dict[str, str]:
@@ -114,7 +117,7 @@ def _defaults(group: HostGroup) -> dict[str, str]:
     return {
         "spark.driver.memory": heap,
         "spark.executor.memory": heap,
-        # The ports may be on a network that others share.
+        # Others may share the network, so Spark's ports get a secret, or are turned off where they can be.
         "spark.authenticate": "true",
         "spark.authenticate.secret": group.secret,
         "spark.master.rest.enabled": "false",
@@ -131,28 +134,23 @@ def _run_first_host(spark: _Spark, group: HostGroup, processes: Processes, optio
     submit = [f"{spark.programs}/spark-submit", *_submit_options(options, spark.folder)]
     cores = _wait_for_workers(group, processes, count=len(group.addresses))
 
+    # Spark can record the application's events in a folder, for its history server to show later.
+    chosen_folder = options["--local-spark-event-logs-dir"]
+    events_uri = options["--spark-event-logs-s3-uri"]
+    events_folder = chosen_folder or f"{spark.folder}/events"
+    os.makedirs(events_folder, exist_ok=True)
+
     # Write the properties again, with those that only the application needs.
     properties = {**_executor_properties(spark.job_properties, cores), **spark.properties}
-    events_folder = options["--local-spark-event-logs-dir"] or f"{spark.folder}/events"
-    events_uri = options["--spark-event-logs-s3-uri"]
-    os.makedirs(events_folder, exist_ok=True)
-    if events_uri or options["--local-spark-event-logs-dir"]:
+    if events_uri or chosen_folder:
         properties.update({"spark.eventLog.enabled": "true", "spark.eventLog.dir": f"file://{events_folder}"})
     write_properties(spark.folder, properties)
 
+    # If the application succeeds, this also tells the other hosts to end.
     code = run_as_master(group, processes, [*submit, *options["application"]])
     if events_uri:
-        _publish(events_folder, events_uri)
+        _upload_event_logs(events_folder, events_uri)
     return code
-
-
-def _run_other_host(spark: _Spark, group: HostGroup, processes: Processes) -> int:
-    """Run a Spark worker until the first host tells this host's shell server to exit."""
-    shell_server = processes.start(launcher("shell_server"))
-    # A worker that found no master would try again only after 10 s.
-    wait_for_port(group.addresses[group.master], group.master_port)
-    _start_worker(spark, processes)
-    return processes.wait(shell_server)
 
 
 def _start_master(spark: _Spark, group: HostGroup, processes: Processes) -> None:
@@ -202,13 +200,15 @@ def _submit_options(options: dict[str, Any], folder: str) -> list[str]:
         words += ["--class", options["--class"]]
     for option in _FILE_OPTIONS:
         if options[option]:
-            paths = [path for uri in options[option].split(",") for path in _local_files(uri, folder)]
+            paths = []
+            for uri in options[option].split(","):
+                paths += _local_files(uri, folder)
             words += [option, ",".join(paths)]
     return words
 
 
 def _local_files(uri: str, folder: str) -> list[str]:
-    """Return the files that an option's entry stands for. The SDKs' processors name a folder of them."""
+    """Return the local files for one entry of an option such as --jars. The SDKs may name a whole folder."""
     if uri.startswith(("s3://", "s3a://")):
         return [_download(uri, folder)]
     if os.path.isdir(uri):
@@ -228,13 +228,13 @@ def _download(uri: str, folder: str) -> str:
     return path
 
 
-def _publish(events: str, uri: str) -> None:
+def _upload_event_logs(folder: str, uri: str) -> None:
     """Upload the folder of event logs to `uri`. A failure is only logged."""
     try:
         client = _s3_client()
         bucket, prefix = _bucket_and_key(uri)
-        for path in _files_below(events):
-            client.upload_file(path, bucket, os.path.join(prefix, os.path.relpath(path, events)))
+        for path in _files_below(folder):
+            client.upload_file(path, bucket, os.path.join(prefix, os.path.relpath(path, folder)))
     except Exception as error:
         say(f"Spark's event logs could not be uploaded to {uri}: {error}")
 
@@ -252,6 +252,15 @@ def _bucket_and_key(uri: str) -> tuple[str, str]:
     """Split an S3 URI: "s3://bucket/jars/a.jar" gives "bucket" and "jars/a.jar"."""
     bucket, _, key = uri.partition("://")[2].partition("/")
     return bucket, key
+
+
+def _run_other_host(spark: _Spark, group: HostGroup, processes: Processes) -> int:
+    """Run a Spark worker until the first host tells this host's shell server to exit."""
+    shell_server = processes.start(launcher("shell_server"))
+    # A worker that found no master would try again only after 10 s.
+    wait_for_port(group.addresses[group.master], group.master_port)
+    _start_worker(spark, processes)
+    return processes.wait(shell_server)
 
 
 def _fail(reason: str) -> NoReturn:

@@ -1,7 +1,11 @@
 """The command line with which the training toolkit starts a user's script.
 
-The toolkit is the program in AWS's framework images that does so, and toolkit.py has its other rules. The agent
-follows them when it runs a script outside a container.
+The toolkit is sagemaker-training, which starts the script in AWS's framework images. `agent/prepare/program.py`
+starts a script in the same way outside a container. toolkit.py has the toolkit's other rules.
+
+    train.py, in code with a setup.py    python -m train --epochs 3
+    train.py                             python -- train.py --epochs 3
+    train.sh                             /bin/sh -c './train.sh --epochs 3'
 """
 
 import re
@@ -38,12 +42,15 @@ def script_launch(
         program = ["python", "--", entry_point]
     else:
         program = [f"./{entry_point}"]
+
     if split_arguments:
         argv = ["/bin/sh", "-c", " ".join([*program, *arguments])]
     elif is_python:
         argv = [*program, *arguments]
     else:
-        argv = ["/bin/sh", "-c", f"{program[0]} {shlex.join(arguments)}"]
+        # The entry point needs no quotes, since its characters have been checked.
+        argv = ["/bin/sh", "-c", f"./{entry_point} {shlex.join(arguments)}"]
+
     return ScriptLaunch(
         argv=tuple(argv),
         installs_requirements=is_python,

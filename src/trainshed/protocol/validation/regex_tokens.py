@@ -1,4 +1,8 @@
-"""Splits the text of a regular expression into tokens, for `user_regex.py` and `regex_size.py`."""
+"""Splits the text of a user's regular expression into tokens, so that it can be examined without being compiled.
+
+From the tokens, `regex_size.py` estimates the compiled size, and `user_regex.py` finds text that every match contains.
+Users' patterns are in the syntax of the `regex` package, which has more than that of `re`.
+"""
 
 import re
 
@@ -10,14 +14,18 @@ _TOKEN = re.compile(
     r"|.",  # Any other character.
     re.DOTALL,
 )
-# Syntax with which _TOKEN cannot be trusted to split a pattern. Flags, comments, verbs, POSIX classes and fuzzy
-# matching change what the characters around them mean.
+# Syntax that changes what the characters around it mean, so that _TOKEN might split the pattern wrongly.
 _UNUSUAL = re.compile(
-    # Any (? but a plain, atomic or named group or a lookaround. So `(?i)` or `(?#note)`.
-    r"\(\?(?![:=!>]|<[=!]|P?<\w+>)"
-    r"|\(\*"  # A verb, such as `(*SKIP)`.
+    # Any `(?`, as in the flag `(?i)` or the comment `(?#note)`, unless it opens one of these groups:
+    r"\(\?(?!"
+    r"[:=!>]"  # A plain group `(?:`, a lookahead `(?=` or `(?!`, or an atomic group `(?>`.
+    r"|<[=!]"  # A lookbehind: `(?<=` or `(?<!`.
+    r"|P?<\w+>"  # A named group: `(?P<loss>` or `(?<loss>`.
+    r")"
+    r"|\(\*"  # An order to the engine about backtracking, such as `(*SKIP)`.
     r"|\[:"  # A POSIX class, such as `[[:alpha:]]`.
-    # An escaped letter or digit, such as `\x41` or `\p{L}`, other than these: \d \D \s \S \w \W \b \B \A \Z \n \r \t.
+    # An escaped letter or digit, such as `\x41` or `\p{L}`. `[^\W...]` is any word character but the listed ones,
+    # so these are allowed: \d \D \s \S \w \W \b \B \A \Z \n \r \t.
     r"|\\[^\WdDsSwWbBAZnrt]"
     r"|(?<!\\)\{(?![\d,]*\})"  # A brace that starts no count, as in the fuzzy match `a{e<=1}`.
 )

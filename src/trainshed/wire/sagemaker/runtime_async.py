@@ -2,6 +2,8 @@
 
 The payload is the request's body, or an S3 object that the request names. The model's answer, or its failure, is
 later written to S3, at places that are chosen here. `runtime_api.py` routes the request to this file.
+
+The request's options come in headers whose names start with PREFIX, which is "X-Amzn-SageMaker-".
 """
 
 import time
@@ -44,7 +46,10 @@ class AsyncInvocations:
     endpoints: Endpoints
 
     async def invoke(self, call: Call, router: Router) -> web.StreamResponse:
-        """Queue an asynchronous request, and answer with the places where its result will be."""
+        """Queue an asynchronous request, and answer with the places where its result will be.
+
+        `router` is that of the endpoint, and `router.live` is the deployment that gets its new requests.
+        """
         settings = router.live.asynchronous
         if settings is None:
             raise InvalidInvocation(
@@ -53,27 +58,34 @@ class AsyncInvocations:
             )
         headers = passed_headers(call, PASSED_BY_ASYNC)
         inference_id = headers.setdefault(INFERENCE_ID, str(uuid.uuid4()))
+
         unique_name = str(uuid.uuid4())
         output_name = request_header(call, f"{PREFIX}Filename") or f"{unique_name}.out"
         output = self._result_location(call, settings.output, output_name)
         failure = self._result_location(call, settings.failures, f"{unique_name}-error.out")
+
         ttl_s = _seconds(call, "RequestTTLSeconds", default=_LONGEST_TTL_S, allowed=_TTLS_S)
+        source = _input_location(call)
+        timeout_s = _seconds(
+            call, "InvocationTimeoutSeconds", default=_DEFAULT_TIMEOUT_S, allowed=_TIMEOUTS_S
+        )
         queued = QueuedInvocation(
-            source=_input_location(call),
+            source=source,
             body=call.body,
             headers=headers,
             output=output,
             failure=failure,
-            timeout_s=_seconds(
-                call, "InvocationTimeoutSeconds", default=_DEFAULT_TIMEOUT_S, allowed=_TIMEOUTS_S
-            ),
+            timeout_s=timeout_s,
             expires_at=time.time() + ttl_s,
         )
         await self.endpoints.queues[router.endpoint.name].add(queued)
         return _accepted_response(inference_id, output=output, failure=failure)
 
     def _result_location(self, call: Call, folder: S3Location | None, name: str) -> S3Location | None:
-        """Return where an asynchronous request's answer or failure goes. Raises unless the caller may write there."""
+        """Return where the answer or the failure goes, or None if the endpoint's config has no folder for it.
+
+        Raises unless the caller's access key, `call.key`, may write there.
+        """
         if folder is None:
             return None
         if extension := request_header(call, f"{PREFIX}S3OutputPathExtension"):
@@ -100,9 +112,9 @@ def _seconds(call: Call, field: str, *, default: int, allowed: range) -> int:
 def _input_location(call: Call) -> S3Location | None:
     """Return the object that holds an asynchronous request's payload, or None if its body does."""
     uri = request_header(call, f"{PREFIX}InputLocation")
-    has_location = uri is not None
-    has_body = bool(call.body)
-    if has_location == has_body:
+    has_both = uri is not None and bool(call.body)
+    has_neither = uri is None and not call.body
+    if has_both or has_neither:
         raise InvalidInvocation("The request needs exactly one of InputLocation and Body.")
     if len(call.body) > _MAX_INLINE_BODY_BYTES:
         raise InvalidInvocation(f"The body is over {_MAX_INLINE_BODY_BYTES} bytes.", "Give an InputLocation.")
@@ -115,6 +127,7 @@ def _input_location(call: Call) -> S3Location | None:
 def _accepted_response(
     inference_id: str, *, output: S3Location | None, failure: S3Location | None
 ) -> web.Response:
+    """Return the answer "202 Accepted", whose headers say where the result will be."""
     response = web.json_response({"InferenceId": inference_id}, status=202)
     if output:
         response.headers[f"{PREFIX}OutputLocation"] = str(output)
