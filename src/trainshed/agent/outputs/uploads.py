@@ -1,10 +1,15 @@
 """Runs all of one host's uploads in the right order, for `agent/host.py`.
 
+A job has two kinds of output. A merged output, such as the model, is put together from the files of all hosts. A
+file-by-file output is uploaded by each host for itself, and is called continuous if that goes on while the job runs.
+
 While the command runs, checkpoints and continuous outputs are uploaded in the background. At its end:
 
 1. The last checkpoints are stored.
 2. The file-by-file outputs are uploaded. If the attempt was cut short, only the continuous ones are.
 3. Unless the attempt was cut short, the merged outputs, such as the model, are uploaded.
+
+An attempt is cut short by an interruption, by a full disk, or by an error in the agent itself.
 
 A step that fails does not stop the later ones. A "problem" is a sentence on such a failure, or "" for none.
 """
@@ -44,10 +49,10 @@ class Uploads:
         self._transfer = transfer
         self._reporter = reporter
         self._orders = orders
-        self._uploaders = uploaders  # `Staging`'s own list, which it fills while the host is prepared.
-        self.checkpoints: CheckpointSync | None = (
-            None  # The host sets this before `start`, if the job keeps any.
-        )
+        # One for each file-by-file output. `agent/inputs/staging.py` fills this list later, so it must not be copied.
+        self._uploaders = uploaders
+        # The host sets this before `start`, if the job keeps checkpoints.
+        self.checkpoints: CheckpointSync | None = None
 
     def start(self) -> None:
         """Start to upload checkpoints and continuous outputs in the background."""
@@ -60,13 +65,13 @@ class Uploads:
             self.checkpoints.start(interval_s)
 
     def finish(self, ending: Ending, exit_code: int, order: AgentOrder | None) -> Ending:
-        """Upload what the job saved. Return the ending, which may be another one if that fails.
+        """Upload what the job saved, and return the ending. A failed upload may turn that into UPLOAD_FAILED.
 
-        `order` is the order that ended the command, if one did.
+        `order` is the order that ended the command, if one did. VANISH imitates the loss of a host.
         """
         is_cut_short = order in (AgentOrder.INTERRUPT, AgentOrder.VANISH)
         if is_cut_short and self._plan.strict:
-            # A strict job is treated as on AWS, where an interruption comes with no last upload.
+            # A strict job gets no more help than AWS gives, and there an interruption has no last upload.
             self._abandon()
             return ending
         problem = self.finish_cut_short(exit_code) if is_cut_short else self._finish_all(ending, exit_code)
@@ -104,8 +109,10 @@ class Uploads:
         problem = self._finish_checkpoints(exit_code)
         for uploader in self._uploaders:
             uploader.stop()
+            # An output may have another location for a failed job's files. An earlier problem fails the job too.
+            job_failed = bool(problem) or ending.kind is not EndingKind.SUCCEEDED
             try:
-                uploader.finish(failed=bool(problem) or ending.kind is not EndingKind.SUCCEEDED)
+                uploader.finish(failed=job_failed)
             except (OSError, TrainshedError) as error:
                 problem = problem or _problem_of(error)
         return self._upload_merged(ending) or problem
@@ -146,4 +153,7 @@ def kept_on_node(plan: HostPlan, workspace: Workspace) -> str:
 
 
 def _problem_of(error: Exception) -> str:
-    return "Insufficient disk space." if is_disk_full(error) else f"{error}".removesuffix(".") + "."
+    """Return the error as a sentence that ends in a full stop."""
+    if is_disk_full(error):
+        return "Insufficient disk space."
+    return f"{error}".removesuffix(".") + "."

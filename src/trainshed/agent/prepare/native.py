@@ -11,7 +11,8 @@
 
 A job that asks for a warm start is forked from a fork server, a lasting process that has the job's imports loaded.
 If that cannot be done, the job "starts cold", in a new interpreter. `plan.shell` means that the job waits for
-`trainshed shell` in place of running its command.
+`trainshed shell` in place of running its command. `program.is_toolkit` means that the command is the user's script or
+function, started as the training toolkit in AWS's images would start it.
 """
 
 import functools
@@ -70,9 +71,8 @@ class _WarmFork(NamedTuple):
 class NativeSetup:
     """Gets one host ready to run with an interpreter of this machine."""
 
-    # `prepare` sets these in its steps 2 and 4, and the later steps read them.
-    _program: Program
-    _command: Command
+    _program: Program  # Step 2 sets it. Step 3 drops its requirements if a shell opens without them.
+    _command: Command  # Step 4 sets it. Step 5 adds the variables of a private network and a warm start.
 
     def __init__(self, context: HostContext, staging: Staging, environment: Environment) -> None:
         """Find out whether the host gets a sandbox, and inspect its interpreter. `prepare` does the rest.
@@ -86,7 +86,7 @@ class NativeSetup:
         self._home = context.home
         self._workspace = context.workspace
         self._reporter = context.reporter
-        # A job's first process holds the doorbell open, so that the service counts the host as alive until it ends.
+        # The service counts a host as alive while its doorbell, a FIFO, is open. So each first process holds it open.
         self._held_open = [context.doorbell]
 
         # Why the job gets no sandbox, if it gets none.
@@ -105,17 +105,17 @@ class NativeSetup:
         self._python = inspect_interpreter(environment.interpreter, context.home.cache)
         self._guest_copy.compile_for(self._python)
         self._guest_copy_mount = Bind(self._guest_copy.root, self._guest_copy.root)
-        # The job folder passes facts from the agent to that code.
-        self._job_folder_mount = Bind(
-            context.workspace.job_folder, context.workspace.job_folder, writable=True
-        )
+        job_folder = context.workspace.job_folder  # It passes facts from the agent to the guest copy's code.
+        self._job_folder_mount = Bind(job_folder, job_folder, writable=True)
         # The mounts of our own files. `_prepare_path` may add one for `nvidia-smi`.
         self._own_mounts: list[Mount] = [self._guest_copy_mount, self._job_folder_mount]
+
         if not self._sandboxed:
-            self._plan = with_own_loopback(context.plan, context.workspace)  # On macOS, `lo` is `lo0`.
+            # A plan calls the loopback interface `lo`, as Linux does. On macOS it is `lo0`.
+            self._plan = with_own_loopback(context.plan, context.workspace)
 
     def prepare(self) -> Launch:
-        """Fetch the inputs, install the requirements and make the isolation. Raises AttemptFailed."""
+        """Take the five steps, and return all that is needed to start the command. Raises AttemptFailed."""
         self._fetch_and_check()
         self._workspace.job_folder.mkdir()
         program = self._prepare_program()
@@ -139,11 +139,12 @@ class NativeSetup:
         if self._sandbox_problem:
             self._reporter.notice(check_plain_process(plan, workspace, self._sandbox_problem))
         check_cuda(plan.gpus, self._home.cache)
+        # No image runs here, so the staging must also do the toolkit's part, such as unpacking the code.
         self._staging.fetch(overlays=self._sandboxed, as_toolkit=True)
         if uses_horovod(plan, workspace, self._staging.code):
             self._add_horovod()
         self._staging.run_preflight(self._environment.interpreter)
-        if self._sandbox_problem:
+        if self._sandbox_problem:  # Nothing can be mounted, so links stand in for the mounts.
             adapt_to_plain_process(
                 self._staging.mounts, self._layouts.cache, workspace, self._sandbox_problem
             )
@@ -193,7 +194,7 @@ class NativeSetup:
     # Step 3: the requirements.
 
     def _install_requirements(self) -> Runtime:
-        """Return the job's runtime. If the install fails for `trainshed shell`, the shell opens without it."""
+        """Return the job's runtime. If the requirements fail to install, `trainshed shell` opens without them."""
         scratch = self._workspace.scratch
         try:
             return self._runtime(scratch)
@@ -222,11 +223,11 @@ class NativeSetup:
                 scratch=scratch,
                 sandboxed=self._sandboxed,
                 passed=plan.passed_variables,
-                requested=without_identity(plan.variables),
+                requested=without_identity(plan.variables),  # Without those that name this one job.
                 run=self._run_installer,
                 run_offline=run_offline if plan.network_isolation else None,
                 say=self._reporter.say,
-                remote=plan.has_input(REMOTE_BOOTSTRAP_CHANNEL),
+                remote=plan.has_input(REMOTE_BOOTSTRAP_CHANNEL),  # The job is one of the SDK's `@remote`.
             )
         except AttemptFailed as error:
             if error.kind is not EndingKind.INSTALL_FAILED or not requirements:
@@ -255,7 +256,7 @@ class NativeSetup:
         return self._layouts.layout(
             self._workspace.scratch / f"setup-{os.urandom(4).hex()}",
             [*self._staging.mounts, self._job_folder_mount, *mounts],
-            ports=[] if offline else None,  # Any list of ports makes the network private.
+            ports=[] if offline else None,  # A list of ports, even an empty one, makes the network private.
             lasting=True,  # What it installs is cached, so a power cut must not leave that half written.
         )
 
@@ -291,6 +292,7 @@ class NativeSetup:
         """Return the variables of the job's command, and write the files that they point to."""
         plan = self._plan
         program = self._program
+        # Where two sources set one variable, the one to the right of `|` wins.
         variables = self._base_variables() | runtime.variables
         variables |= platform_variables(plan, self._base, with_shim=True) | plan.variables | program.variables
         job_folder_variables = fill_job_folder(plan, self._workspace, program, base=self._base)
@@ -355,8 +357,8 @@ class NativeSetup:
                 users=network.users if network else None,
             )
         except InitFailed as error:
-            # A package in the fork server may start a thread in each fork, and a process with threads cannot make
-            # a sandbox. A second try needs the sandbox's folder to be still empty.
+            # A package in the fork server may start a thread in each fork, and Linux lets no process with threads
+            # make the user namespace that a sandbox needs. A cold start can follow if `sandbox_root` is still empty.
             if not warm or any(self._workspace.sandbox_root.iterdir()):
                 raise
             self._reporter.say(f"The job starts cold. The fork server made no sandbox: {error.strerror}.")
@@ -394,17 +396,19 @@ class NativeSetup:
             self._reporter.say(f"The job starts cold. {reason}")
             return None
         if not self._program.is_toolkit:
-            # The command may be an SDK's script that starts the user's. With these, that start can be warm too.
+            # The command may be a script of the SDK's, which starts the user's script in a new Python. With these
+            # variables, `guest/startup.py` hands that script over to a warm fork.
             variables[WARM_BIN] = os.path.dirname(runtime.python)
             variables[INIT_SOCKET] = SOCKET_PATH
         return _WarmFork(server, child)
 
     def _server_sandbox(self, folder: Path) -> ServerSandbox:
         """Return the sandbox for a new fork server, with its files in `folder`."""
+        # The server outlives this job, so it gets a runtime whose writable folders are its own.
         runtime = self._runtime(folder)
         (folder / "ml").mkdir()
         layouts = SandboxLayouts(self._home, folder, folder / "ml", self._plan)
-        # The server outlives this job, so it must keep its .pyc files in its own folder, and not in the job's.
+        # The server gets the job's variables, except for the one that says where .pyc files go.
         bytecode = {name: value for name, value in runtime.variables.items() if name == "PYTHONPYCACHEPREFIX"}
         layout = layouts.layout(folder / "root", [*runtime.mounts, self._guest_copy_mount])
         return ServerSandbox(layout, self._command.variables | bytecode)

@@ -19,19 +19,20 @@ from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.system.files import remove_tree
 from trainshed.system.home import Home
 
-KEPT = "kept"  # A file of this name marks an attempt's folder that holds the only copy of its results.
+# The actor puts a file of this name in an attempt's folder that holds the only copy of its results.
+KEPT = "kept"
 _DAY_S = 86400
-_LONGER_THAN_ANY_POOL_S = 29 * _DAY_S  # A warm pool's folder that is older than this cannot be in use.
+_LONGER_THAN_ANY_POOL_S = 29 * _DAY_S  # A warm pool lasts at most 28 days.
 
 
 def node_home() -> Home:
-    """Make the node's home and return it. It is apart from any service's home, which a head node has too."""
+    """Make and return the folder for all of this node's files. A service on the same machine has another home."""
     named = os.environ.get("TRAINSHED_NODE_HOME")
     root = (
         Path(named).expanduser() if named else platformdirs.user_data_path("trainshed-node", appauthor=False)
     )
     home = Home(root.resolve())
-    # Nodes may share the home over NFS, where a lock on a folder binds only one node. So each has its own jobs folder.
+    # Nodes may share the home over NFS, where one cannot see another's locks on folders. So each has its own `jobs`.
     home.jobs = home.root / f"jobs-{socket.gethostname()}"
     try:
         home.root.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -46,21 +47,21 @@ def node_home() -> Home:
 
 
 def claim_folder(folder: Path) -> None:
-    """Make an empty folder, and hold it against `tidy` until this process ends."""
+    """Make an empty folder and lock it, so that `tidy` leaves it alone until this process ends."""
     # The parent's lock keeps `tidy` from finding the new folder before it is locked.
     with _locked(folder.parent):
         remove_tree(folder)
         folder.mkdir()
-        _lock(folder, fcntl.LOCK_EX)  # This descriptor is never closed.
+        _lock(folder, fcntl.LOCK_EX)  # The descriptor stays open, and so the lock lasts.
 
 
 def tidy(home: Home, retention_days: float) -> None:
     """Remove the leftovers, and the pools' folders and cached environments that no job has used for a long time.
 
-    A leftover that is marked as KEPT stays for `retention_days`, and any other goes at once.
+    A leftover that is marked as KEPT stays for `retention_days`, but at least a day. Any other goes at once.
     """
     retention_s = max(retention_days, 1) * _DAY_S
-    with ExitStack() as locks:  # They keep another `tidy` from removing the same folders.
+    with ExitStack() as locks:  # The leftovers' locks keep another `tidy` from removing the same folders.
         for leftover in _set_aside_leftovers(home.jobs, retention_s, locks):
             remove_tree(leftover)
     for pool in home.pools.iterdir():

@@ -4,10 +4,12 @@ A remote call runs one of the user's Python functions as a training job. In that
 outcome among the output, in a signed envelope that holds a header and a pickle. The header says what happened:
 
 - If it is empty, the function returned, and the pickle is its value.
-- If it has a `problem`, which is a key of `_PROBLEMS`, the call or its result could not be passed on.
-- Otherwise the function raised, and the pickle is its exception.
+- If it has a `problem`, which is a key of `_PROBLEMS`, the call or its result could not be passed on. Its `detail`
+  goes into the message.
+- Otherwise the function raised. The pickle is the exception, and the header's `raised` describes that in words.
 
-Under torchrun or mpirun, the job has several processes, called ranks, and each that fails stores an outcome.
+Under torchrun or mpirun, the job has several processes, called ranks, and each that fails stores an outcome. The header
+of any failure also has the `rank`, the time `failed_at` and the `traceback`.
 """
 
 import gzip
@@ -31,7 +33,7 @@ from trainshed.guest.function import Tampered, describe_error, unseal
 
 # Hyperparameters of the job, which `call.py` sets. Their values are JSON.
 PYTHON_PARAMETER = "sagemaker_function_python"  # The version of the Python that pickled the call.
-# The name of the job whose key signed the call. That is the job's own name, except in a rerun, which has a new one.
+# The job name from which `job_key` derived the signing key. A rerun has a new name, but keeps this value.
 KEY_PARAMETER = "sagemaker_function_key_of"
 TORCHRUN_PARAMETER = "sagemaker_torch_distributed_enabled"
 MPIRUN_PARAMETER = "sagemaker_mpi_enabled"
@@ -68,9 +70,13 @@ class _Outcome(NamedTuple):
     header: dict[str, Any]
     pickled: io.BytesIO
 
+    @property
+    def is_failure(self) -> bool:
+        return bool(self.header)
+
 
 def job_key(connection: Connection, job_name: str) -> str:
-    """Return the key that signs a job's call and outcome. Only a holder of the caller's key can derive it."""
+    """Return the key that signs a job's call and outcome. Deriving it takes the caller's secret access key."""
     return hmac.new(connection.secret.encode(), f"function {job_name}".encode(), "sha256").hexdigest()
 
 
@@ -81,8 +87,7 @@ def result_of(job: Job) -> Any:
     outcome = call.fetch_outcome()
     call.raise_if_problem(outcome.header)
     value_or_exception = call.unpickle(outcome)
-    has_returned = not outcome.header
-    if has_returned:
+    if not outcome.is_failure:
         return value_or_exception
     if call.has_ranks and hasattr(value_or_exception, "add_note"):  # Python has notes from 3.11 on.
         value_or_exception.add_note(f"Raised on rank {outcome.header['rank']} of job {job.name}.")
@@ -117,13 +122,9 @@ class _EndedCall:
         script_ran = self._ending.get("kind") in ("succeeded", "script_failed", "script_failed_retryably")
         if not script_ran:
             raise self._job_failure()
-        a_rank_failed = self.has_ranks and self._description["TrainingJobStatus"] == "Failed"
-        outcomes = self._stored_outcomes(all_ranks=a_rank_failed)
-        if a_rank_failed:
-            failures = [outcome for outcome in outcomes if outcome.header]
-            if not failures:
-                raise self._job_failure()
-            return min(failures, key=_order_of_blame)
+        if self.has_ranks and self._description["TrainingJobStatus"] == "Failed":
+            return self._outcome_of_rank_to_blame()
+        outcomes = self._stored_outcomes(all_ranks=False)
         if not outcomes:
             raise self._exit_without_outcome()
         return outcomes[0]
@@ -136,6 +137,7 @@ class _EndedCall:
         python = json.loads(self._parameters[PYTHON_PARAMETER])
         words = {"function": self._function, "python": python, **header}
         message, hint = (text.format(**words) for text in _PROBLEMS[problem])
+        # For these problems, the traceback leads to the user's own code or packages.
         shows_trace = problem in ("unloadable_call", "unpicklable_exception")
         raise self._error(message, hint, traceback=header["traceback"] if shows_trace else "")
 
@@ -144,13 +146,20 @@ class _EndedCall:
         try:
             return pickling.load(outcome.pickled)
         except Exception as failure:
-            function = self._function
-            subject = (
-                f"The exception that {function} raised" if outcome.header else f"The result of {function}"
-            )
+            if outcome.is_failure:
+                subject = f"The exception that {self._function} raised"
+            else:
+                subject = f"The result of {self._function}"
             message = f"{subject} cannot be unpickled here ({describe_error(failure)})."
             hint = _INSTALL if isinstance(failure, ImportError) else ""
             raise self._error(message, hint, traceback=outcome.header.get("traceback", "")) from failure
+
+    def _outcome_of_rank_to_blame(self) -> _Outcome:
+        """Return the failure that most likely caused those of the other ranks. Raise if no rank stored a failure."""
+        failures = [outcome for outcome in self._stored_outcomes(all_ranks=True) if outcome.is_failure]
+        if not failures:
+            raise self._job_failure()
+        return min(failures, key=_order_of_blame)
 
     def _stored_outcomes(self, *, all_ranks: bool) -> list[_Outcome]:
         """Download the envelopes and check their signatures. Nothing is unpickled yet."""

@@ -25,9 +25,13 @@ _SPEAKER = re.compile(
     r"|^(?!python|rank|step|epoch|layer|top|\S*error:)"
     r"(?P<pdsh>[a-z][a-z_.-]{1,40}\d[a-z\d.-]{0,40}|\d+(?:\.\d+){3}|localhost):(?: |$)"
 )
-# Matches at a place that is surely inside a printed line: after no space, or after an exception's name and
-# its ": ". Any other space may be a line break that was lost.
-_MID_LINE = re.compile(r"(?<=\S)|(?<=\w: )|(?<=>:: )")
+# Matches at a place that is surely inside a printed line. After most spaces that is not sure, since a space may be a
+# line break that was lost.
+_MID_LINE = re.compile(
+    r"(?<=\S)"  # After anything but a space.
+    r"|(?<=\w: )"  # After an exception's name: `KeyError: `
+    r"|(?<=>:: )"  # The same, where mpirun has put a label before the colon: `KeyError[1,0]<stderr>:: `
+)
 
 
 def split_by_speaker(text: str) -> Iterator[tuple[str, str]]:
@@ -38,14 +42,16 @@ def split_by_speaker(text: str) -> Iterator[tuple[str, str]]:
     start = 0
     speaker = ""
     style = None  # Which of `_SPEAKER`'s groups the last label matched.
-    if ">:" in text:  # The end of mpirun's tag, as in `[1,0]<stdout>:`.
-        text = _without_repeated_tags(text)
+    if ">:" in text:  # The end of mpirun's label, as in `[1,0]<stdout>:`.
+        text = _without_repeated_mpi_labels(text)
     for match in _SPEAKER.finditer(text):
         before = text[start : match.start()]
-        name = match[match.lastgroup or 0]
+        name = match[match.lastgroup or 0]  # A group always matches. The 0 is only for the type checker.
         directly_follows_a_label = start > 0 and not before.strip()
         if directly_follows_a_label and match.lastgroup != style:
-            name = f"{speaker} {name}"  # `[algo-1] [rank0]:` is one speaker, "algo-1 rank0".
+            # One launcher ran another: `[algo-1] [rank0]:` is one speaker, "algo-1 rank0". Two labels of one style,
+            # as in `[rank0]:[rank1]:`, are two speakers.
+            name = f"{speaker} {name}"
         elif before:
             yield speaker, before
         speaker = name
@@ -54,9 +60,13 @@ def split_by_speaker(text: str) -> Iterator[tuple[str, str]]:
     yield speaker, text[start:]
 
 
-def _without_repeated_tags(text: str) -> str:
-    """Drop the tags that mpirun puts in the middle of a line, as it tags each piece of output that it reads."""
-    previous = ""  # The last label so far. A tag is dropped if it repeats that, inside a printed line.
+def _without_repeated_mpi_labels(text: str) -> str:
+    """Drop each label of mpirun's that repeats the label before it in the middle of a printed line.
+
+    mpirun labels each piece of output that it reads, and a piece may be less than a line. So
+    `[1,0]<stderr>:KeyError[1,0]<stderr>:: 3` stands for `[1,0]<stderr>:KeyError: 3`.
+    """
+    previous = ""  # The last label so far.
 
     def keep_or_drop(match: re.Match[str]) -> str:
         nonlocal previous
