@@ -12,8 +12,8 @@ Either way, layers may be stacked on the base. A layer is a cached folder of fur
 A site folder is one that packages are imported from, such as site-packages. A launcher is the small script that
 starts a package's command, such as bin/pip.
 
-The tools are made once and cached: `obtain(entry, build)` calls `build` on an empty folder unless the cache has the
-entry, and returns the folder.
+The tools are made once, and kept under the folder `cache`. `digest` makes an entry's name from all that shapes its
+content. `obtain(entry, build)` calls `build` on an empty folder unless the entry exists, and returns the folder.
 """
 
 import glob
@@ -37,7 +37,7 @@ if __name__ == "__main__":
     sys.exit({function}())
 """
 # A job is root in its sandbox, where the real sudo cannot work. This one turns `sudo -E -u me make` into `env make`.
-# The loop drops the first word for as long as it starts with a dash. After -u or -g, it drops the value too.
+# The loop drops sudo's options, and ends at the first word that is none. -u and -g have a value, which goes too.
 _SUDO = """#!/bin/sh
 while case $1 in -u | -g) shift ;; -*) ;; *) false ;; esac; do shift; done
 exec env "$@"
@@ -54,8 +54,8 @@ def write_sudo(folder: Path) -> None:
 def lend_pip(base: Interpreter, cache: Path, key_id: str) -> Path | None:
     """Return a site folder with a copy of pip for an interpreter that has none, such as that of a venv from uv.
 
-    Returns None if the base has pip, or if none can be found. Jobs write bytecode into the folder, so each
-    access key has its own.
+    Returns None if the base has pip, or if none can be found. Jobs write bytecode into the folder, so users
+    must not share it. `key_id` names the access key that submitted the job, and each key has its own copy.
     """
     if "pip" in base.versions:
         return None
@@ -76,8 +76,9 @@ def lend_pip(base: Interpreter, cache: Path, key_id: str) -> Path | None:
 def overlay_tools(base: Interpreter, pip_site: Path | None, cache: Path) -> Path:
     """Return the folder of tools for a job that has an overlay mount on the base.
 
-    Its `bin` has pip's launchers. Its `layer` is laid out like the base, and when stacked on the base it adds
-    `pip_site`, the folder that `lend_pip` returned, to the import path.
+    - Its `bin` has pip's launchers.
+    - Its `layer` is to be stacked on the base. If `lend_pip` returned a `pip_site`, the layer adds a .pth file to the
+      base's site-packages, through which Python finds that pip.
     """
 
     def build(folder: Path) -> None:
@@ -93,8 +94,9 @@ def overlay_tools(base: Interpreter, pip_site: Path | None, cache: Path) -> Path
 def front_tools(base: Interpreter, pip_site: Path | None, cache: Path) -> Path:
     """Return the folder of tools for a job that cannot have an overlay mount.
 
-    Its `venv` is the front venv. Its `bin` has launchers for pip and for the commands of the base's packages. Unlike
-    the base's own launchers, they run the Python on the job's PATH, and so see what the job installs.
+    - Its `venv` is the front venv.
+    - Its `bin` has launchers for pip and for the commands of the base's packages. Unlike the base's own launchers,
+      they run the Python on the job's PATH, and so see what the job installs.
     """
 
     def build(folder: Path) -> None:
@@ -137,7 +139,10 @@ def keep_launchers_on_path(folder: Path) -> None:
 
 
 def site_in_prefix(base: Interpreter) -> str:
-    """Return the base's folder in which pip installs, relative to the base's top: lib/python3.11/site-packages."""
+    """Return the folder in which pip installs (`purelib`), relative to the base's own folder (`prefix`).
+
+    For a base at /opt/venv, that may be "lib/python3.11/site-packages".
+    """
     return os.path.relpath(os.path.realpath(base.purelib), os.path.realpath(base.prefix))
 
 
@@ -168,7 +173,7 @@ def _write_launchers(folder: Path, commands: dict[str, str]) -> None:
 
 def _write_path_file(site: Path, folders: Sequence[str]) -> None:
     """Write a .pth file, which Python reads as it starts, that adds the folders to the import path."""
-    # addsitedir, unlike a plain line, also follows the .pth files there, on which editable installs rest.
+    # addsitedir, unlike a plain line, also reads the folder's own .pth files, which editable installs need.
     (site / _PATH_FILE).write_text("".join(f"import site; site.addsitedir({name!a})\n" for name in folders))
 
 

@@ -5,9 +5,6 @@
 2. It uploads any new data and code, and gathers all that is to differ in a `Changes`.
 3. The service applies the changes to the request that it has stored. With --aws, the job is copied from SageMaker.
 4. It follows the new job's log.
-
-Of the flags, `options` has trainshed's own, such as --warm. `settings` has those for fields of SageMaker's request
-that the command does not name as parameters, such as --instance-type.
 """
 
 import os
@@ -66,6 +63,23 @@ class _FirstJob(NamedTuple):
     ours: Job | None  # None for a job on AWS.
 
 
+class _Flags(NamedTuple):
+    """The flags that say how the new job is to differ from the first."""
+
+    name: str | None
+    hyperparameters: dict[str, str]
+    drop_hp: tuple[str, ...]
+    channels: dict[str, str]
+    checkpoint_s3_uri: str | None
+    tags: dict[str, str]
+    source_dir: str | None
+    dependencies: tuple[str, ...]
+    no_gitignore: bool
+    python: str | None
+    settings: dict[str, Any]  # The other flags for fields of SageMaker's request, such as --instance-type.
+    options: dict[str, Any]  # The flags for trainshed's own options, such as --warm.
+
+
 def _with_rerun_help(command: click.Command) -> click.Command:
     """Fit the help of the flags of `train` to a rerun, where each default is what the first job had."""
     for flag in command.params:
@@ -122,10 +136,21 @@ def rerun(
       trainshed rerun last --hp batch_size=64 --env DEBUG=1 --source-dir src
       trainshed rerun --aws --profile work my-job     copy its code and data from AWS, and run it here
     """
-    if both := sorted(hyperparameters.keys() & set(drop_hp)):
-        raise click.UsageError(f"{both[0]} is given to both --hp and --drop-hp.")
-    if dependencies and not source_dir:
-        raise click.UsageError("--dependency needs --source-dir, since all the code is uploaded anew.")
+    flags = _Flags(
+        name=name,
+        hyperparameters=hyperparameters,
+        drop_hp=drop_hp,
+        channels=channels,
+        checkpoint_s3_uri=checkpoint_s3_uri,
+        tags=tags,
+        source_dir=source_dir,
+        dependencies=dependencies,
+        no_gitignore=no_gitignore,
+        python=python,
+        settings=settings,
+        options=options,
+    )
+    _check_flags_agree(flags)
     connection = Connection.open()
     execution = None if aws else execution_meant(job)
     if execution:
@@ -143,45 +168,27 @@ def rerun(
         raise click.UsageError("--from is for the executions of pipelines.")
 
     first = _find_first_job(connection, job, aws)
-    if first.kind != "training" and (hyperparameters or drop_hp or source_dir or checkpoint_s3_uri):
-        raise click.UsageError(f"A {first.kind} job takes no --hp, --drop-hp, --source-dir or --checkpoints.")
-    name = name or rerun_name(first.name)
-    folder = upload_folder(connection, name)
-    local_inputs = LocalInputs(connection, folder.child("input"))
-    channel_uris = {channel: local_inputs.add(channel, place) for channel, place in channels.items()}
-    local_inputs.upload()
-
-    checkpoints = checkpoint_s3_uri or _choose_checkpoints(connection, first, name, settings, options)
-    options |= _interpreter_options(first, python)
-    if first.ours and first.kind == "training" and not source_dir:
-        options["notices"] = edit_notices(connection, first.described)
-    changes = Changes(
-        name=name,
-        hyperparameters=_changed_hyperparameters(first, hyperparameters, drop_hp, settings["instance_type"]),
-        channels=channel_uris,
-        checkpoints=location_uri(checkpoints) if checkpoints else None,
-        tags=tags,
-        fields=request_patch(first.kind, first.described, settings),
-        options=options,
-    )
-    if source_dir:
-        source = gather_new_source(
-            connection,
-            first.described,
-            changes,
-            _local_folder(source_dir),
-            dependencies,
-            new_inputs=local_inputs.paths.values(),
-            use_gitignore=not no_gitignore,
-        )
-        source_uri = upload_new_source(connection, first.described, source, folder)
-        changes = msgspec.structs.replace(changes, source=source_uri)
-
+    _check_flags_suit_kind(flags, first.kind)
+    changes = _upload_and_gather_changes(connection, first, flags)
     new, notices = _submit(connection, first, changes, aws)
-    if not log_is_in_view(detach, as_json):
+    if not log_is_in_view(detach, as_json):  # The log itself opens with the notices.
         for notice in notices:
             output.note(plain(notice))
     follow_new_job(new, notices, detach=detach, as_json=as_json, hide_sdk_set_up=True)
+
+
+def _check_flags_agree(flags: _Flags) -> None:
+    if both := sorted(flags.hyperparameters.keys() & set(flags.drop_hp)):
+        raise click.UsageError(f"{both[0]} is given to both --hp and --drop-hp.")
+    if flags.dependencies and not flags.source_dir:
+        raise click.UsageError("--dependency needs --source-dir, since all the code is uploaded anew.")
+
+
+def _local_folder(text: str) -> Path:
+    folder = local_path(text)
+    if folder is None or not folder.is_dir():
+        raise click.BadParameter(f"{text} is not a folder on this machine.", param_hint="--source-dir")
+    return folder
 
 
 def _find_first_job(connection: Connection, text: str, aws: "Aws | None") -> _FirstJob:
@@ -192,16 +199,58 @@ def _find_first_job(connection: Connection, text: str, aws: "Aws | None") -> _Fi
     return _FirstJob(details["name"], details["kind"], job.describe(), ours=job)
 
 
-def _choose_checkpoints(
-    connection: Connection, first: _FirstJob, name: str, settings: dict[str, Any], options: dict[str, Any]
-) -> str | None:
+def _check_flags_suit_kind(flags: _Flags, kind: str) -> None:
+    has_training_flag = flags.hyperparameters or flags.drop_hp or flags.source_dir or flags.checkpoint_s3_uri
+    if has_training_flag and kind != "training":
+        raise click.UsageError(f"A {kind} job takes no --hp, --drop-hp, --source-dir or --checkpoints.")
+
+
+def _upload_and_gather_changes(connection: Connection, first: _FirstJob, flags: _Flags) -> Changes:
+    """Upload the new local data and code, and return all that is to differ from the first job."""
+    name = flags.name or rerun_name(first.name)
+    s3_folder = upload_folder(connection, name)
+    local_inputs = LocalInputs(connection, s3_folder.child("input"))
+    channel_uris = {channel: local_inputs.add(channel, place) for channel, place in flags.channels.items()}
+    local_inputs.upload()
+
+    checkpoints = flags.checkpoint_s3_uri or _choose_checkpoints(connection, first, flags, name)
+    options = _changed_options(connection, first, flags)
+    changes = Changes(
+        name=name,
+        hyperparameters=_changed_hyperparameters(first, flags),
+        channels=channel_uris,
+        checkpoints=location_uri(checkpoints) if checkpoints else None,
+        tags=flags.tags,
+        fields=request_patch(first.kind, first.described, flags.settings),
+        options=options,
+    )
+    if not flags.source_dir:
+        return changes
+
+    # The code comes last, since the new job's inputs and results must be left out of it.
+    source = gather_new_source(
+        connection,
+        first.described,
+        changes,
+        _local_folder(flags.source_dir),
+        flags.dependencies,
+        new_inputs=local_inputs.paths.values(),
+        use_gitignore=not flags.no_gitignore,
+    )
+    source_uri = upload_new_source(connection, first.described, source, s3_folder)
+    return msgspec.structs.replace(changes, source=source_uri)
+
+
+def _choose_checkpoints(connection: Connection, first: _FirstJob, flags: _Flags, name: str) -> str | None:
     """Return where the new job, called `name`, keeps its checkpoints, or None to leave that as it was."""
     if first.kind != "training":
         return None
     if "CheckpointConfig" in first.described:
-        # `CopiedJob` places the checkpoints of a job from AWS.
-        return _moved_checkpoints(connection, first.described, name) if first.ours else None
-    needs_checkpoints = may_restart(settings, options) or settings["checkpoint_local_path"]
+        if not first.ours:
+            return None  # For a job from AWS, the place is chosen later, in `_copy_from_aws`.
+        return _moved_checkpoints(connection, first.described, name)
+    # The first job kept none, but new flags may call for them, as those for spot instances or retries do.
+    needs_checkpoints = may_restart(flags.settings, flags.options) or flags.settings["checkpoint_local_path"]
     return default_checkpoints(connection, name) if needs_checkpoints else None
 
 
@@ -218,6 +267,15 @@ def _moved_checkpoints(connection: Connection, described: dict[str, Any], name: 
     return unused_folder(connection, s3_location(moved))  # Only an S3 URI is ever renamed.
 
 
+def _changed_options(connection: Connection, first: _FirstJob, flags: _Flags) -> dict[str, Any]:
+    """Return those of trainshed's own options that change for the new job."""
+    options = flags.options | _interpreter_options(first, flags.python)
+    if first.ours and first.kind == "training" and not flags.source_dir:
+        # The old code runs again, so tell the user of any edits that the new job will not have.
+        options["notices"] = edit_notices(connection, first.described)
+    return options
+
+
 def _interpreter_options(first: _FirstJob, python: str | None) -> dict[str, Any]:
     """Return the options that give the new job an interpreter. `python` is the value of --python."""
     if first.ours and not python:
@@ -227,26 +285,18 @@ def _interpreter_options(first: _FirstJob, python: str | None) -> dict[str, Any]
         # `elsewhere` tells the service that the caller, and so this interpreter, is on another machine.
         options |= {"interpreter": interpreter, "elsewhere": service_is_elsewhere()}
     if python:
-        options["own_python"] = True  # Use that interpreter whatever the image has.
+        options["own_python"] = True  # Run in that interpreter, in place of the image's environment.
     return options
 
 
-def _changed_hyperparameters(
-    first: _FirstJob, given: dict[str, str], dropped: tuple[str, ...], instance_type: str | None
-) -> dict[str, str | None]:
+def _changed_hyperparameters(first: _FirstJob, flags: _Flags) -> dict[str, str | None]:
     """Return the new value of each hyperparameter that changes, and None for each that is removed."""
-    changed: dict[str, str | None] = dict(given)
+    changed: dict[str, str | None] = dict(flags.hyperparameters)
+    instance_type = flags.settings["instance_type"]
     if instance_type and "sagemaker_instance_type" in first.described.get("HyperParameters", {}):
         # Distributed launchers read the instance type from this hyperparameter, so it must change too.
         changed.setdefault("sagemaker_instance_type", instance_type)
-    return changed | dict.fromkeys(dropped)
-
-
-def _local_folder(text: str) -> Path:
-    folder = local_path(text)
-    if folder is None or not folder.is_dir():
-        raise click.BadParameter(f"{text} is not a folder on this machine.", param_hint="--source-dir")
-    return folder
+    return changed | dict.fromkeys(flags.drop_hp)
 
 
 def _submit(
@@ -263,6 +313,7 @@ def _repeat(job: Job, changes: Changes) -> tuple[Job, list[str]]:
     """Have the service repeat one of its jobs. Return the new job and its notices."""
     # The service makes one job for each value of this header, even if the request has to be sent again.
     once = {"amz-sdk-invocation-id": os.urandom(16).hex()}
+    # `_call` sends a request to this job's routes. It is private only to keep it out of the Python API.
     answer = job._call("POST", "rerun", body=msgspec.to_builtins(changes), headers=once)
     new, _ = find_job(job._connection, answer["address"])
     return new, answer["notices"]

@@ -18,18 +18,22 @@ from trainshed.model.diagnosis import Diagnosis, Frame
 
 
 def crash_frame(scan: LogScan) -> Frame | None:
-    """Return the user's last frame in the stack of a crash, if the log has one."""
+    """Return the most recent call in a crash's stack that is in the user's code, and not in a library, or None."""
     in_traceback_order = _crash_stack(scan)[::-1]
     return users_frame(in_traceback_order)
 
 
 def with_crash_site(diagnosis: Diagnosis, scan: LogScan) -> Diagnosis:
-    """Replace the advice on how to get a stack with the crash's place, if the log has the stack."""
+    """Return the diagnosis with a fix that names where the job crashed, if the log shows that.
+
+    The usual fix for a crash says to set PYTHONFAULTHANDLER, which is of no use if the log has the stack already.
+    """
     asks_for_a_stack = "PYTHONFAULTHANDLER" in diagnosis.fix
     stack = _crash_stack(scan) if asks_for_a_stack else ()
     if not stack:
         return diagnosis
-    site = f"{stack[0].function or 'a call'} ({stack[0].file}, line {stack[0].line})"
+    last_call = stack[0]
+    site = f"{last_call.function or 'a call'} ({last_call.file}, line {last_call.line})"
     fix = (
         f"It crashed in {site}. Check what that call is given, or try another version of the library it uses."
     )
@@ -37,15 +41,19 @@ def with_crash_site(diagnosis: Diagnosis, scan: LogScan) -> Diagnosis:
 
 
 def _crash_stack(scan: LogScan) -> Sequence[Frame]:
-    """Return the stack of the thread that crashed, or else the first one dumped. The most recent call comes first."""
-    stacks = []
-    crashed = []
+    """Return the stack of the last thread that crashed, with the most recent call first, or () if there is none.
+
+    faulthandler calls that thread "Current thread". If no stack is marked so, the log's first one stands in.
+    """
+    of_any_thread = []
+    of_current_thread = []
     for dump in scan.dumps:  # The stacks that belong to no exception.
-        header = scan.lines[dump.start - 1].text if dump.start else ""  # The line above the frames.
+        # `start` is the index of the line with the first frame, and the header is the line above.
+        header = scan.lines[dump.start - 1].text if dump.start else ""
         if "most recent call first" in header:
-            stacks.append(dump.frames)
+            of_any_thread.append(dump.frames)
             if "Current thread" in header:
-                crashed.append(dump.frames)
-    if crashed:
-        return crashed[-1]
-    return stacks[0] if stacks else ()
+                of_current_thread.append(dump.frames)
+    if of_current_thread:
+        return of_current_thread[-1]
+    return of_any_thread[0] if of_any_thread else ()

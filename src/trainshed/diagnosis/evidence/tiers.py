@@ -1,7 +1,11 @@
 """Puts the candidates for a failure's cause in order. `ranking.py` blames the one with the lowest `sort_key`.
 
-A candidate is a `Blame`: a clue, with the chain of exceptions that it is part of. Its `last` is the chain's last
-exception. A clue's role comes from the rule that fits it. It is one of these:
+A clue is a sign of trouble in the log, such as an exception. A candidate is a `Blame`: a clue, with the chain of
+exceptions that it is part of. Its `last` is the chain's last exception. The `Aftermath` tells what the job went on to
+do after a clue.
+
+A rule is a pattern for one known failure, and users may add their own. The rule that fits a clue gives it a kind, such
+as "network", and one of these roles:
 
 - "cause": a specific rule knows it as a cause, as with "No space left on device".
 - "general": an error with no specific rule.
@@ -20,7 +24,7 @@ from trainshed.diagnosis.evidence.aftermath import Aftermath
 from trainshed.diagnosis.evidence.chains import Blame, raised_in_launcher
 from trainshed.diagnosis.evidence.clues import Clue, LogScan
 
-# SageMaker's own findings, where other reasons only repeat a part of the log.
+# A FailureReason that starts so is SageMaker's own finding. Any other only repeats a part of the log.
 _PLATFORM_REASONS = ("Reason: ClientError", "Reason: CapacityError")
 # A line of one of these kinds cannot be why a signal killed the process later.
 _KINDS_THAT_SEND_NO_SIGNAL = (
@@ -32,6 +36,13 @@ _KINDS_THAT_SEND_NO_SIGNAL = (
     "storage",
     "install_failed",
 )
+
+
+class Priority(enum.IntEnum):
+    """Whether a clue comes before all others, whatever their tiers. The lowest wins."""
+
+    USERS_RULE = 0  # One of the user's own rules fits it, and its tier is SYMPTOM or better.
+    ORDINARY = 1
 
 
 class Tier(enum.IntEnum):
@@ -61,11 +72,11 @@ class Proof(enum.IntEnum):
 class SortKey(NamedTuple):
     """A clue's place in the ranking. The fields are compared in this order, and the lowest wins."""
 
-    lacks_users_rule: bool  # False if a user's own rule fits, and the tier is SYMPTOM or better.
+    priority: Priority
     tier: Tier
     proof: Proof
     lines_from_the_end: int  # 0, except where the later clue should win. See `_lines_from_the_end`.
-    at: int  # The earliest wins, since later errors are often its effects.
+    at: int  # The index of its line. The earliest wins, since later errors are often its effects.
 
 
 def sort_key(blame: Blame, scan: LogScan, aftermath: Aftermath) -> SortKey:
@@ -77,8 +88,9 @@ def sort_key(blame: Blame, scan: LogScan, aftermath: Aftermath) -> SortKey:
     else:
         tier = tier_of(blame, scan, aftermath)
         proof = _proof(blame) if tier < Tier.SYMPTOM else Proof.UNKNOWN
+    users_rule_decides = clue.fits_users_rule and tier <= Tier.SYMPTOM
     return SortKey(
-        lacks_users_rule=not clue.fits_users_rule or tier > Tier.SYMPTOM,
+        priority=Priority.USERS_RULE if users_rule_decides else Priority.ORDINARY,
         tier=tier,
         proof=proof,
         lines_from_the_end=_lines_from_the_end(clue, tier, proof, scan, aftermath),
@@ -95,14 +107,13 @@ def tier_of(blame: Blame, scan: LogScan, aftermath: Aftermath) -> Tier:
     if clue.role == "stop":
         return Tier.STOP
     if precedes_a_kill(clue, aftermath):
-        return Tier.SURVIVED
-    is_only_a_name = not clue.frames and " " not in (clue.exception or "")  # As in "ValueError".
-    if is_general and (not clue.exception or is_only_a_name):
+        return Tier.SURVIVED  # The job lived on until something else killed it.
+    if is_general and _says_little(clue):
         return Tier.LAST_WORDS
     if clue.role == "symptom":
         return Tier.PEER_TIMEOUT if clue.kind == "distributed_timeout" else Tier.SYMPTOM
     if aftermath.may_have_survived(blame.last):
-        # It is not ruled out, since buffered output often lands after the traceback that ended a script.
+        # It stays a candidate, since buffered output often lands after the traceback that ended a script.
         return Tier.SURVIVED
     if is_after_the_end(clue, scan) and raised_in_launcher(clue):
         return Tier.LAUNCHER_ERROR if is_general else Tier.SECOND_HAND
@@ -125,6 +136,13 @@ def precedes_a_kill(clue: Clue, aftermath: Aftermath) -> bool:
     return clue.kind in _KINDS_THAT_SEND_NO_SIGNAL and clue.at < aftermath.killed_at
 
 
+def _says_little(clue: Clue) -> bool:
+    """Return whether the clue is no exception, or only an exception's name with no traceback, as in "ValueError"."""
+    if not clue.exception:
+        return True
+    return not clue.frames and " " not in clue.exception
+
+
 def _proof(blame: Blame) -> Proof:
     if blame.last.uncaught:
         return Proof.UNCAUGHT
@@ -138,8 +156,10 @@ def _lines_from_the_end(clue: Clue, tier: Tier, proof: Proof, scan: LogScan, aft
 
     Programs print many errors and go on, so among clues that may have been survived the later one is the likelier.
     """
-    if tier is Tier.DIRECT and proof is Proof.KNOWN_CAUSE and not clue.frames:
-        # The kind that was seen last wins. Its clues then tie, so the earliest of them is blamed.
+    is_cause_without_traceback = tier is Tier.DIRECT and proof is Proof.KNOWN_CAUSE and not clue.frames
+    if is_cause_without_traceback:
+        # Each such clue counts from the last line of its kind. With a full disk in lines 10 and 90, and a network
+        # error in line 50, the two lines about the disk tie for the lead. `SortKey.at` then chooses line 10.
         return len(scan.lines) - aftermath.last_of_kind.get(clue.kind, 0)
     if tier is Tier.SURVIVED:
         return len(scan.lines) - clue.at

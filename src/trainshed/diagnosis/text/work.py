@@ -45,7 +45,8 @@ _FINISHED = re.compile(
     r"|^\W*(?:all )?done\W*$"  # `=== Done ===`
     r"|\bexit(?:ed with)?[ _](?:code|status)\W{1,3}0\b)"  # `exited with code 0` or `exit_status=0`
 )
-# SageMaker's statuses. The SDK often prints them late, so they show only that a machine was found.
+# SageMaker's statuses once it has placed the job on a machine. The SDK often prints them late, even below an error,
+# so they do not count as new phases.
 _PLACED = re.compile(r"Downloading - |Training - |Preparing the instances|Instances prepared")
 # Warnings, native stacks and libraries' remarks, which are printed whether the job still works or not.
 _CHATTER = re.compile(
@@ -73,18 +74,21 @@ class Work:
     # Steps and new phases by their speaker, which is the host or process that printed them.
     steps_of: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
     phases_of: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
-    placed_at: int = 0  # The last line which shows that the job had found a machine.
-    finished_at: int = -1  # The last line which says that the work is done.
+    placed_at: int = 0  # The last line which shows that the job had found a machine, or 0.
+    finished_at: int = -1  # The last line which says that the work is done, or -1.
     others: list[int] = field(default_factory=list)  # The lines that show none of the above.
 
-    # Ordinary output is all of those lines, except for chatter that is no training step.
+    # Apart from that sorting, each line counts as ordinary output unless it is chatter. A step is never chatter.
     output: list[int] = field(default_factory=list)
     figures: list[int] = field(default_factory=list)  # The lines of output that have a decimal number.
     scores: list[int] = field(default_factory=list)  # Those among them that give a model's score.
 
 
 def find_work(lines: Sequence[Line], *, left_out: set[int]) -> Work:
-    """Sort the lines by the work that they show, other than those whose indexes are `left_out`."""
+    """Sort the lines by the work that they show.
+
+    `left_out` has the indexes of the lines to skip, which are those of tracebacks and other signs of trouble.
+    """
     work = Work()
     for index, line in enumerate(lines):
         if index in left_out:
@@ -103,7 +107,8 @@ def find_work(lines: Sequence[Line], *, left_out: set[int]) -> Work:
         else:
             work.others.append(index)
 
-        if not is_step and _CHATTER.match(line.text):
+        is_chatter = not is_step and _CHATTER.match(line.text)
+        if is_chatter:
             continue
         work.output.append(index)
         if _FIGURE.search(line.text, 0, _SEARCHED_CHARACTERS):
@@ -114,7 +119,8 @@ def find_work(lines: Sequence[Line], *, left_out: set[int]) -> Work:
 
 
 def _reports_a_step(text: str) -> bool:
-    # Even after a crash, wandb lists the last figures, and a progress bar that never moved is printed again.
+    # Two kinds of line look like steps, but are printed even after a crash: wandb's list of the last figures, and
+    # a progress bar that never moved, whose speed is "?it/s".
     if text.startswith("wandb: ") or "?it/s]" in text:
         return False
     return bool(_PROGRESS.search(text, 0, _SEARCHED_CHARACTERS))

@@ -4,7 +4,7 @@ A job starts "warm" in such a fork, and "cold" in a new interpreter. `agent.prep
 and sends two kinds of request to its socket:
 
 - A request to fork. The fork becomes the job's first process (../init.py), and talks to the agent on the same
-  connection.
+  connection. It forks again for the job's command, and only that later fork returns from `serve`.
 - A request to learn, after a job. The server imports what that job imported, ready for the next.
 
 An import may do what forks cannot share, such as start a thread. Its package is then "unfit", and as an import cannot
@@ -49,7 +49,7 @@ def main() -> None:
     settings = json.loads(sys.argv[1])
     server = _Server(settings)
     command = server.serve()
-    # Only a fork gets here. It takes on the job's variables and new random seeds, as a new process would have.
+    # This is now the command's process. It takes on the job's variables and new random seeds, as a new one would have.
     server.preloaded.become_new(command["variables"])
     launch.run_warm(command, server.compiled)
 
@@ -87,17 +87,15 @@ class _Server:
         self._pools: set[str] = set(settings.get("pools", ()))  # We stay while one of these warm pools lives.
         self._idle_until = time.monotonic() + settings["idle_s"]
         # All that we were asked to load, each as [the module's name, the file from which a job loaded it].
+        # The file is "" for a module that the agent asked for.
         self._modules: list[list[str]] = []
         # The variables that earlier jobs set, each with the module that set it.
         self._set_by_jobs: dict[str, str] = settings.get("set_by_jobs", {})
         self.compiled = {path: launch.compile_script(path) for path in settings["own_scripts"]}
 
-        # A server is started without the variables that describe one job, such as SM_*, but imports may need them.
-        # So add the job's variables that this process lacks.
-        with open(self._open("variables.json", os.O_RDONLY)) as file:
-            os.environ.update({**json.load(file), **os.environ})
+        self._add_variables_of_job()
         self.preloaded = Preloaded(settings["own_folders"], settings["packages"], learns=settings["learns"])
-        is_restart = bool(settings.get("unfit"))
+        is_restart = bool(settings.get("unfit"))  # Only `_restart` names unfit packages.
         if is_restart:
             with open(self._open("modules.json", os.O_RDONLY)) as file:
                 self._load(json.load(file))
@@ -115,6 +113,14 @@ class _Server:
                 self._end()
             _collect_ended_forks()
 
+    def _add_variables_of_job(self) -> None:
+        """Set those variables in variables.json that this process lacks.
+
+        A server is started without the variables that describe one job, such as SM_*, but imports may need them.
+        """
+        with open(self._open("variables.json", os.O_RDONLY)) as file:
+            os.environ.update({**json.load(file), **os.environ})
+
     def _answer(self, agent: socket.socket) -> dict[str, Any] | None:
         """Answer one agent. Return a command in the process that is to run it, and otherwise None."""
         with agent, suppress(EOFError, ConnectionError):
@@ -131,29 +137,39 @@ class _Server:
             self._pools.add(request["pool"])
         self._idle_until = time.monotonic() + request["idle_s"]
 
-        # Load the modules that the agent asks for. It knows no file for them.
         wanted = [[name, ""] for name in request["imports"]]
         new = [each for each in wanted if each not in self._modules]
         if new:
             self._load(new)
 
-        # We are stale if a new process would load something else, as after an upgrade. The agent starts a new server.
-        stale = self.preloaded.why_stale(request["variables"])
-        if stale:
-            self._withdraw()
-            messages.send(agent, {"stale": stale})
-            self._end()
-
-        # The job is refused, and starts cold, if its code sets a variable that a loaded package has read already, or
-        # if one of its own modules could hide a loaded one.
-        job_will_set = request["sets"] + self._variables_that_jobs_set()
-        refused = self.preloaded.why_too_late(variables=job_will_set, modules=request["modules"])
-        messages.send(agent, {"stale": "", "refused": refused})
-        if refused:
+        self._end_if_stale(agent, request["variables"])
+        refusal = self._why_refuse(request)
+        messages.send(agent, {"stale": "", "refused": refusal})  # Each is a reason, or "" for none.
+        if refusal:
             return None
 
         is_child = os.fork() == 0
         return self._start_job(agent) if is_child else None
+
+    def _end_if_stale(self, agent: socket.socket, variables: dict[str, str]) -> None:
+        """End the server if a new process with the job's variables would load something else, as after an upgrade.
+
+        The agent is told why, and starts a new server.
+        """
+        reason = self.preloaded.why_stale(variables)
+        if reason:
+            self._withdraw()  # Before the answer, so that the agent does not find us again.
+            messages.send(agent, {"stale": reason})
+            self._end()
+
+    def _why_refuse(self, request: dict[str, Any]) -> str:
+        """Return why the job must start cold, or "". The request has what the agent found in the job's code:
+
+        - `sets`: the variables that the code sets. That is too late for one that a loaded package has read already.
+        - `modules`: the job's own modules. It is too late for one of them to take the place of a loaded module.
+        """
+        job_will_set = request["sets"] + self._variables_that_jobs_set()
+        return self.preloaded.why_too_late(variables=job_will_set, modules=request["modules"])
 
     def _variables_that_jobs_set(self) -> list[str]:
         """Return the variables that the next job is expected to set, because earlier jobs did.
@@ -191,6 +207,7 @@ class _Server:
             os.close(self._open(LOADING_MARK, os.O_WRONLY | os.O_CREAT))
         self._modules += modules
         unfit = set(self._settings.get("unfit", ()))
+        # These are set only for the imports, so that jobs do not inherit them.
         added_variables = {
             name: value for name, value in _WHILE_IMPORTING.items() if os.environ.get(name) != value
         }
@@ -220,20 +237,22 @@ class _Server:
             "set_by_jobs": self._set_by_jobs,
         }
         argv = [sys.executable, "-c", settings["boot"], json.dumps(settings)]
-        # Pass the variables as they were before any import. Those that describe one job come from variables.json.
-        os.execve(sys.executable, argv, without_identity(self.preloaded.first_variables))
+        # The new server starts as this one did: without the variables that imports set, or that describe one job.
+        variables = without_identity(self.preloaded.first_variables)
+        os.execve(sys.executable, argv, variables)
 
     def _is_wanted(self) -> bool:
         """Return whether to stay: the server is in use, agents can find it, and memory is not short."""
-        # An OSError means that the server's folder is being removed. The sandbox's mounts, which are in it, go too.
-        with suppress(OSError):
-            pools = os.listdir(self._settings["pools_folder"])
-            has_live_pool = any(pool in self._pools for pool in pools)
+        try:
+            live_pools = os.listdir(self._settings["pools_folder"])
+            has_live_pool = any(pool in self._pools for pool in live_pools)
             in_use = time.monotonic() < self._idle_until or has_live_pool
-            return in_use and self._is_listed() and _available_memory() > _MIN_AVAILABLE_MEMORY
-        return False
+            return in_use and self._socket_is_ours() and _available_memory() > _MIN_AVAILABLE_MEMORY
+        except OSError:
+            # The server's folder is being removed. Our sandbox is mounted in it, so the files that we read go too.
+            return False
 
-    def _is_listed(self) -> bool:
+    def _socket_is_ours(self) -> bool:
         """Return whether the socket in our folder is still ours, and not a later server's."""
         try:
             return os.stat("socket", dir_fd=self._folder).st_ino == self._socket_inode
@@ -242,7 +261,7 @@ class _Server:
 
     def _withdraw(self) -> None:
         """Remove our socket from the folder, so that no more agents find us."""
-        if self._is_listed():
+        if self._socket_is_ours():
             os.unlink("socket", dir_fd=self._folder)
 
     def _end(self) -> None:

@@ -2,7 +2,7 @@
 
 The handlers of HTTP requests and the queue of asynchronous ones call `invoke`, which takes these steps:
 
-1. It chooses a variant, and checks that the request suits the variant's model and that the variant has room.
+1. It chooses a variant, and checks that the request suits the variant's model and is within the variant's limits.
 2. It picks a replica, or waits for one. If that replica cannot be reached, it picks again.
 3. It sends the request through the replica's containers, and yields the answer. A model may have several containers.
    A request passes through all of them in order or, if the model is `direct`, goes to the one that it names.
@@ -45,9 +45,8 @@ class Invocation(Struct, kw_only=True):
     headers: Mapping[str, str]  # For the container.
     timeout_s: float  # How long a container may take to answer.
     wait_s: float = WAIT_FOR_REPLICA_S  # How long to wait for a replica, or for `target_model` to load.
-    is_queued: bool = (
-        False  # It is asynchronous, so its queue limits how many run, and it waits through crashes.
-    )
+    # Whether it is asynchronous. If so, its queue limits how many run, and it waits on while replicas crash.
+    is_queued: bool = False
     target_variant: str | None = None
     target_model: str | None = None
     target_container: str | None = None
@@ -69,71 +68,56 @@ class OpenAnswer(NamedTuple):
 
 @asynccontextmanager
 async def invoke(router: Router, traffic: Traffic, invocation: Invocation) -> AsyncIterator[OpenAnswer]:
-    """Yield the answer to an invocation. Its replica keeps running until the block ends. Raises InvocationError."""
+    """Yield the answer to an invocation. Its replica keeps running until the block ends. Raises InvocationError.
+
+    An InvocationError from the caller's block, which reads the answer, counts as a failure of the invocation too.
+    """
     arrived_at = time.monotonic()
     deadline = arrived_at + invocation.wait_s
     variant = router.choose_variant(invocation.target_variant)
-    client = None  # The replica that was picked last.
+    replica = None  # The one that was picked last.
     sent_at = None  # When a replica took the request. It stays None if none did.
     try:
         while True:  # One turn for each deployment that is tried.
             generation = router.live.generation
-            model = router.live.models[variant.model_name]
-            indexes = _check_and_choose_containers(model, variant, invocation)
-            if not invocation.is_queued:
-                router.require_room(variant)
-            with router.counting_request(variant):
-                # One turn for each wait, or for each replica that is tried.
-                while router.live.generation == generation:
-                    client = router.pick(variant)
-                    if client is None:
-                        await router.wait_for_replica(
-                            variant, deadline, outwaits_crashes=invocation.is_queued
-                        )
-                        continue
-                    with router.using(client):
+            indexes = _admit(router, variant, invocation)
+            with router.counting_request(variant):  # Toward the variant's limit, also while it waits.
+                while replica := await _next_replica(router, variant, invocation, generation, deadline):
+                    with router.using(replica):  # So that the replica is not stopped meanwhile.
                         async with AsyncExitStack() as cleanup:
                             sent_at = time.monotonic()
                             try:
-                                answer = await _send(client, indexes, variant, invocation, cleanup)
+                                answer = await _send(replica, indexes, variant, invocation, cleanup)
                             except Unreachable:
                                 # Nothing was sent, so pick again, and leave this replica out for a moment.
-                                client.pass_over()
+                                replica.pass_over()
                                 sent_at = None
                                 continue
-                            yield answer  # The caller's block runs here. Its InvocationErrors are counted too.
-                    client.has_answered = True  # The controller then counts the replica as stable.
+                            yield answer
+                    replica.has_answered = True  # The controller then counts the replica as stable.
                     return
-            # An update came while the request waited.
+            # Another deployment went live while the request waited.
             variant = router.choose_variant(invocation.target_variant)
     except InvocationError as error:
-        _record_failure(router, traffic, invocation, variant, client, error)
+        _record_failure(router, traffic, invocation, variant, replica, error)
         raise
     finally:
-        _count(traffic, router, variant, arrived_at=arrived_at, sent_at=sent_at)
+        _count(router, traffic, variant, arrived_at=arrived_at, sent_at=sent_at)
 
 
-def _check_and_choose_containers(model: Model, variant: Variant, invocation: Invocation) -> range:
-    """Return the indexes of the containers that a request goes through. Raises if it does not suit the model."""
+def _admit(router: Router, variant: Variant, invocation: Invocation) -> range:
+    """Check that the variant can take the request, and return the indexes of the containers that it goes through."""
+    model = router.live.models[variant.model_name]
     if not invocation.is_queued and invocation.size_bytes > _payload_limit(variant):
         raise InvalidInvocation(f"The body is over this endpoint's limit of {_payload_limit(variant)} bytes.")
-    indexes = range(len(model.containers))
-    if model.direct:
-        names = [container.hostname for container in model.containers]
-        if invocation.target_container not in names:
-            raise InvalidInvocation(f"TargetContainerHostname must be one of: {', '.join(names)}.")
-        index = names.index(invocation.target_container)
-        indexes = range(index, index + 1)
-    elif invocation.target_container is not None:
-        raise InvalidInvocation(
-            f"The model {model.name} takes no TargetContainerHostname.",
-            "That needs an InferenceExecutionConfig with the Mode Direct.",
-        )
+    indexes = _choose_containers(model, invocation.target_container)
     is_multi_model = any(model.containers[index].multi_model for index in indexes)
     if is_multi_model and invocation.target_model is None:
         raise InvalidInvocation("This is a multi-model endpoint, so the request needs a TargetModel.")
     if invocation.target_model is not None and not is_multi_model:
         raise InvalidInvocation("This is not a multi-model endpoint, so it takes no TargetModel.")
+    if not invocation.is_queued:
+        router.require_room(variant)  # Raises if the variant has too many requests already.
     return indexes
 
 
@@ -141,8 +125,38 @@ def _payload_limit(variant: Variant) -> int:
     return MAX_SERVERLESS_PAYLOAD_BYTES if variant.serverless else MAX_PAYLOAD_BYTES
 
 
+def _choose_containers(model: Model, target_container: str | None) -> range:
+    """Return the index of the container that the request names if the model is `direct`, and otherwise all."""
+    if model.direct:
+        names = [container.hostname for container in model.containers]
+        if target_container not in names:
+            raise InvalidInvocation(f"TargetContainerHostname must be one of: {', '.join(names)}.")
+        index = names.index(target_container)
+        return range(index, index + 1)
+    if target_container is not None:
+        raise InvalidInvocation(
+            f"The model {model.name} takes no TargetContainerHostname.",
+            "That needs an InferenceExecutionConfig with the Mode Direct.",
+        )
+    return range(len(model.containers))
+
+
+async def _next_replica(
+    router: Router, variant: Variant, invocation: Invocation, generation: int, deadline: float
+) -> ReplicaClient | None:
+    """Return a replica to try, once there is one, or None if the deployment `generation` is no longer live.
+
+    Raises InvocationError if there is none by the `deadline`.
+    """
+    while router.live.generation == generation:
+        if replica := router.pick(variant):
+            return replica
+        await router.wait_for_replica(variant, deadline, outwaits_crashes=invocation.is_queued)
+    return None
+
+
 async def _send(
-    client: ReplicaClient,
+    replica: ReplicaClient,
     indexes: range,
     variant: Variant,
     invocation: Invocation,
@@ -155,22 +169,26 @@ async def _send(
     body = invocation.body()
     headers = invocation.headers
     for index in indexes:
-        container = client.containers[index]
+        container = replica.containers[index]
         path = "/invocations"
-        if client.model.containers[index].multi_model:
+        if replica.model.containers[index].multi_model:
             assert invocation.target_model is not None
             # Each model has a path of its own. It is loaded if need be, and stays loaded until the clean-up.
-            models = client.loaded_models(index)
+            models = replica.loaded_models(index)
             path = await cleanup.enter_async_context(models.using(invocation.target_model, invocation.wait_s))
         is_last = index == indexes[-1]
         # The caller's Accept is for the last container. The others answer in their default type.
-        sent = headers if is_last else {name: value for name, value in headers.items() if name != "Accept"}
-        response = await container.request("POST", path, body, sent, invocation.timeout_s)
+        headers_to_send = headers if is_last else _without_accept(headers)
+        response = await container.request("POST", path, body, headers_to_send, invocation.timeout_s)
         cleanup.callback(response.release)
         if not is_last:
             body = await container.read(response, MAX_PAYLOAD_BYTES)
             headers = _next_headers(headers, response)
     return OpenAnswer(variant, container, response)
+
+
+def _without_accept(headers: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in headers.items() if name != "Accept"}
 
 
 def _next_headers(headers: Mapping[str, str], response: Exchange) -> dict[str, str]:
@@ -189,26 +207,26 @@ def _record_failure(
     traffic: Traffic,
     invocation: Invocation,
     variant: Variant,
-    client: ReplicaClient | None,
+    replica: ReplicaClient | None,
     error: InvocationError,
 ) -> None:
     """Count and remember a failure, and tell a ModelError where its log is.
 
-    `client` is the replica that was picked last, or None if there was none to pick.
+    `replica` is the one that was picked last, if any. A ModelError comes from one of its containers.
     """
     endpoint = router.endpoint
     tally = traffic.current(endpoint.name, variant.name)
-    status = error.status
     model_status = None
     job_id = None
-    if isinstance(error, ModelError) and client:
-        status = error.model_status
+    if isinstance(error, ModelError) and replica:
         model_status = error.model_status
-        job_id = client.record.job_id
+        job_id = replica.record.job_id
         tally.model_errors += 1
         group = f"arn:aws:logs:{endpoint.region}:{ACCOUNT}:log-group:{endpoint.log_group}"
-        error.log_stream_arn = f"{group}:log-stream:{client.record.log_stream}"
+        error.log_stream_arn = f"{group}:log-stream:{replica.record.log_stream}"
         error.hint = f"`trainshed why {endpoint.name}` gives the cause."
+    # A ModelError's own status is always 424, so it is counted by the status that the container gave.
+    status = error.status if model_status is None else model_status
     if 400 <= status < 500:
         tally.errors_4xx += 1
     else:
@@ -228,7 +246,7 @@ def _record_failure(
 
 
 def _count(
-    traffic: Traffic, router: Router, variant: Variant, *, arrived_at: float, sent_at: float | None
+    router: Router, traffic: Traffic, variant: Variant, *, arrived_at: float, sent_at: float | None
 ) -> None:
     """Count an invocation that has just ended, with its latencies if a replica took it."""
     tally = traffic.current(router.endpoint.name, variant.name)
