@@ -22,7 +22,7 @@ import time
 import traceback
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 import msgspec
 import psutil
@@ -38,7 +38,7 @@ from trainshed.agent.isolation.api import Isolation, Overlay
 from trainshed.agent.isolation.container import Container
 from trainshed.agent.isolation.init_process import InitFailed, InitProcess
 from trainshed.agent.monitor import signalling
-from trainshed.agent.monitor.command import KILLED, CommandExit, CommandMonitor
+from trainshed.agent.monitor.command import KILLED, CommandMonitor
 from trainshed.agent.monitor.usage import UsageMeter, count_oom_kills
 from trainshed.agent.outputs.exit_files import read_exit_message, read_failure_text
 from trainshed.agent.outputs.uploads import Uploads, kept_on_node
@@ -69,11 +69,11 @@ _decode_plan = msgspec.json.Decoder(HostPlan).decode
 _MAX_STEP_SHOWN = 200
 _MAX_COMMAND_SHOWN = 1024
 _FULL_BELOW_BYTES = 1 << 20  # A disk with less free space counts as full.
-# Used in place of the command's real exit when its files may be half written. The checkpoints are then handled
-# as if the command had been killed.
+# Stands in for the command's exit when its files may be half written, as after an exception or on a full disk.
+# The checkpoints are then handled as if the command had been killed.
 _CUT_OFF = KILLED
 # The ending that each order to end leads to.
-_HALTED = {
+_ENDING_OF_HALT = {
     AgentOrder.STOP: EndingKind.STOPPED,
     AgentOrder.INTERRUPT: EndingKind.INTERRUPTED,
     AgentOrder.VANISH: EndingKind.HOST_LOST,
@@ -85,15 +85,13 @@ def run_host(home: Home, workspace: Workspace, doorbell: int) -> bool:
 
     `doorbell` is the descriptor of the FIFO that tells the service of news in the spool.
     """
-    is_reusable = False
     try:
-        reporter = Reporter(workspace, doorbell)
+        reporter = Reporter(workspace, doorbell)  # This creates the spool, and so claims the host.
     except FileExistsError:
         return False  # A service that crashed had already started this host.
-    # While we copy a checkpoint file, we hold a claim on it, called a lease (see checkpoints/writers.py). If the
-    # job opens that file, the kernel sends us SIGIO, which would kill us if it had no handler.
-    signal.signal(signal.SIGIO, lambda *_: None)
+    _survive_lease_signals()
     reporter.emit(AgentStarted(os.getpid()))
+    is_reusable = False
     try:
         plan = _decode_plan(workspace.plan.read_bytes())
         assert plan.version == PLAN_VERSION, "The service was upgraded while this host started"
@@ -101,6 +99,7 @@ def run_host(home: Home, workspace: Workspace, doorbell: int) -> bool:
         ending = host.run()
         is_reusable = ending.kind is EndingKind.SUCCEEDED and host.leaves_nothing_behind
         if ending.kind in KEEPS_FILES:
+            # The host's folder may hold the only copy of the model. If it is on a Ray node, say where.
             ending = replace(ending, message=ending.message + kept_on_node(plan, workspace))
     except Exception as error:
         ending = _ending_for(error, home)
@@ -108,18 +107,20 @@ def run_host(home: Home, workspace: Workspace, doorbell: int) -> bool:
     return is_reusable
 
 
-class _Outcome(NamedTuple):
-    """How the last of a host's commands ended."""
+def _survive_lease_signals() -> None:
+    """Give SIGIO a handler, without which it would kill the agent.
 
-    last_exit: CommandExit
-    failed_step: SetupStep | None  # The setup step that ran last, if the job's own command was not reached.
+    While we copy a checkpoint file, we hold a claim on it, called a lease (see checkpoints/writers.py). The kernel
+    sends us SIGIO if the job opens that file.
+    """
+    signal.signal(signal.SIGIO, lambda *_: None)
 
 
 class _Host:
     """The steps of `run_host`, and what they share."""
 
     def __init__(self, context: HostContext) -> None:
-        plan, home, workspace, reporter, _ = context
+        plan, home, workspace, reporter, _doorbell = context
         self._context = context
         self._plan = plan
         self._home = home
@@ -130,27 +131,31 @@ class _Host:
             self._transfer = RemoteTransfer(plan, workspace.outbox, reporter, home.cache / "objects")
         else:
             self._transfer = LocalTransfer(plan, workspace.outbox, reporter)
-        self._ending_at_limit: Ending | None  # How the job ends if its time runs out.
-        seconds_left, self._ending_at_limit = plan.time_limit or (None, None)
+        seconds_left = None
+        self._ending_at_limit: Ending | None = None  # How the job ends if its time runs out.
+        if plan.time_limit:
+            seconds_left, self._ending_at_limit = plan.time_limit
         self._orders = Orders(workspace, seconds_left)
         self._staging = Staging(plan, home, workspace, self._transfer, reporter)
         self._uploads = Uploads(
             plan, workspace, self._transfer, reporter, self._orders, self._staging.uploaders
         )
+        self._last_exit = _CUT_OFF  # Replaced as each setup step ends, and then as the command does.
+        self._failed_step: SetupStep | None = None  # The setup step that failed or was halted, if one was.
         # Whether all helper processes and descriptors end with the host, so that this agent can run another.
         self.leaves_nothing_behind = False
 
     def run(self) -> Ending:
         """Run the host to its end, and return how that was."""
         try:
-            ending = self._run_servers() if self._plan.server else self._run()
+            ending = self._run_server_host() if self._plan.server else self._run_command_host()
         except Exception as error:
             ending = _ending_for(error, self._home)
         with suppress(OSError):
             ending = replace(ending, exit_message=read_exit_message(self._plan, self._workspace))
         return ending
 
-    def _run(self) -> Ending:
+    def _run_command_host(self) -> Ending:
         """Take steps 1 to 4 for a host that runs a command, and return its ending."""
         with self._orders.on_halt(self._abandon_preparation):
             launch = prepare(self._context, self._staging)
@@ -159,28 +164,23 @@ class _Host:
         self.leaves_nothing_behind = self._will_leave_nothing_behind(launch.isolation)
         oom_kills_before = count_oom_kills()  # Kills by the kernel for lack of memory.
         try:
-            outcome = self._run_commands(launch)
+            self._run_commands(launch)
         except Exception:
             self._uploads.finish_cut_short(_CUT_OFF.code)
             raise
-        last_exit = outcome.last_exit
-        ending = self._with_findings(self._ending(launch.program, outcome), last_exit, oom_kills_before)
-        if self._is_disk_full():
-            # Whatever the job wrote last may be cut short, even if it did not notice.
-            self._uploads.finish_cut_short(_CUT_OFF.code)
-            return replace(_disk_full(self._home), exit_code=last_exit.code)
-        if self._plan.shell:
-            return ending
-        return self._uploads.finish(ending, last_exit.code, last_exit.order)
+        ending = self._with_findings(self._ending_of_exit(launch.program), oom_kills_before)
+        return self._upload_outputs(ending)
 
-    def _run_servers(self) -> Ending:
+    def _run_server_host(self) -> Ending:
         """Take steps 1 to 4 for a host that serves a model, and return its ending."""
         from trainshed.agent.inference.host import ServerHost
 
         with self._orders.on_halt(self._abandon_preparation):
             host = ServerHost(self._context, self._transfer, self._orders)
-        outcome = self._wait_for_other_hosts() or host.run()
-        return self._halted(outcome) if isinstance(outcome, AgentOrder) else outcome
+        if order := self._wait_for_other_hosts():
+            return self._halted(order)
+        ending_or_order = host.run()
+        return self._halted(ending_or_order) if isinstance(ending_or_order, AgentOrder) else ending_or_order
 
     def _wait_for_other_hosts(self) -> AgentOrder | None:
         """Report that the host is prepared, and wait until all are. Return an order to end, if one has come."""
@@ -190,9 +190,10 @@ class _Host:
         return self._orders.halt_order()
 
     def _abandon_preparation(self, order: AgentOrder) -> NoReturn:
-        """End the agent and all that it has started, while its main thread may be downloading or installing.
+        """Report the halt, and end the agent and all that it has started.
 
-        Nothing needs undoing, since a cache entry counts only once it is finished.
+        This runs in a second thread, while the main one may be downloading or installing. Nothing needs undoing,
+        since the cache never hands out a download or an environment that is unfinished.
         """
         try:
             _report_ending(self._halted(order), self._home, self._workspace, self._reporter)
@@ -212,34 +213,28 @@ class _Host:
             and not self._plan.gpus
         )
 
-    def _run_commands(self, launch: Launch) -> _Outcome:
+    def _run_commands(self, launch: Launch) -> None:
         """Run the setup steps and then the job's command. Stop at the first that fails or is halted."""
         isolation = launch.isolation
         pipe = OutputPipe(self._reporter)
-        self._uploads.checkpoints = self._follow_checkpoints(isolation)
-        monitor = CommandMonitor(self._context, isolation, pipe, self._orders, self._uploads.checkpoints)
+        checkpoints = self._checkpoint_sync(isolation)
+        self._uploads.checkpoints = checkpoints  # `Uploads` starts and finishes it.
+        monitor = CommandMonitor(self._context, isolation, pipe, self._orders, checkpoints)
         meter = self._usage_meter(isolation)
-        last_exit = _CUT_OFF  # For `_clean_up`, if an exception comes before any command has ended.
         try:
-            failed_step = None
-            for step in launch.program.steps:
-                isolation.start(replace(launch.command, argv=step.argv), pipe.writer)
-                last_exit = monitor.until_exit()
-                if not last_exit.went_well:
-                    failed_step = step
-                    break
-            if failed_step is None:
+            self._failed_step = self._run_setup_steps(launch, pipe, monitor)
+            if self._failed_step is None:
                 self._start_command(launch, pipe)
                 meter.start(self._reporter)
                 self._uploads.start()
-                last_exit = monitor.until_exit()
-            if last_exit.code and not last_exit.order and len(self._plan.hosts) > 1:
+                self._last_exit = monitor.until_exit()
+            failed_by_itself = self._last_exit.code != 0 and self._last_exit.order is None
+            if failed_by_itself and len(self._plan.hosts) > 1:
                 self._reporter.emit(CommandFailed())  # So the other hosts need not wait for our upload.
-            return _Outcome(last_exit, failed_step)
         finally:
-            self._clean_up(launch, pipe, meter, last_exit)
+            self._clean_up(launch, pipe, meter)
 
-    def _follow_checkpoints(self, isolation: Isolation) -> CheckpointSync | None:
+    def _checkpoint_sync(self, isolation: Isolation) -> CheckpointSync | None:
         """Return what will store the job's checkpoints, not yet started, or None if it keeps none."""
         plan = self._plan
         folder = self._staging.checkpoint_folder
@@ -247,7 +242,8 @@ class _Host:
             return None
         take_over = None
         if isinstance(isolation, Container):
-            # A container's files may be another user's, and only a file's owner can ask whether it is being written.
+            # Only a file's owner can ask whether it is being written, and a container's files may be another user's.
+            # `take_over` makes them ours.
             take_over = partial(isolation.take_over, plan.checkpoints.local_path)
         return CheckpointSync(
             folder,
@@ -272,40 +268,50 @@ class _Host:
             isolation.processes, self._plan.gpus, folders=folders, shared_bytes=staging.shared_bytes
         )
 
+    def _run_setup_steps(self, launch: Launch, pipe: OutputPipe, monitor: CommandMonitor) -> SetupStep | None:
+        """Run the setup steps in turn. Return the first that fails or is halted, or None if all go well."""
+        for step in launch.program.steps:
+            launch.isolation.start(replace(launch.command, argv=step.argv), pipe.writer)
+            self._last_exit = monitor.until_exit()
+            if not self._last_exit.went_well:
+                return step
+        return None
+
     def _start_command(self, launch: Launch, pipe: OutputPipe) -> None:
+        """Start the job's command. If it was to start warm, with its imports loaded, and could not, say why."""
         if launch.program.announcement:
             self._reporter.say(launch.program.announcement)
         if why_cold := launch.start(pipe.writer):
             self._reporter.say(f"The job starts cold. {why_cold}")
 
-    def _clean_up(self, launch: Launch, pipe: OutputPipe, meter: UsageMeter, last_exit: CommandExit) -> None:
+    def _clean_up(self, launch: Launch, pipe: OutputPipe, meter: UsageMeter) -> None:
         """End the job's remaining processes, and report its usage and the last of its output."""
-        # The monitor lets output gather between rings of the doorbell. It has ended, so ring at once from now on.
+        # While the command ran, the service was told of new output only at intervals. Tell it at once from now on.
         self._reporter.ring_gap_s = 0
-        if self._uploads.checkpoints:
-            self._uploads.checkpoints.note_end(ended_well=last_exit.went_well)
-        # `clear` kills what the command left running. It fails if the sandbox's first process has gone, and
-        # that is being reported already.
-        with suppress(OSError):
-            self._reporter.emit(meter.finish(launch.isolation.clear()))
+        if self._uploads.checkpoints:  # It must see which files are open before their writers are killed.
+            self._uploads.checkpoints.note_end(ended_well=self._last_exit.went_well)
+        with suppress(OSError):  # The sandbox's first process may have gone, which is being reported already.
+            totals = launch.isolation.clear()  # This kills what the command left running.
+            self._reporter.emit(meter.finish(totals))
         launch.isolation.close()
         pipe.drain()
         if launch.fork_server:
-            # The fork server then imports what this job did, ready for the next one.
+            # Have the fork server load the modules that this job imported, so that the next job starts with them.
             launch.fork_server.teach(self._workspace.sandbox_root)
 
-    def _ending(self, program: Program, outcome: _Outcome) -> Ending:
+    def _ending_of_exit(self, program: Program) -> Ending:
         """Return the ending that the last command's exit stands for."""
-        last_exit, failed_step = outcome
+        last_exit = self._last_exit
         if last_exit.order:
             return replace(self._halted(last_exit.order), exit_code=last_exit.code, signal=last_exit.signal)
         ending = Ending(kind=EndingKind.SUCCEEDED, exit_code=last_exit.code, signal=last_exit.signal)
         if not last_exit.code:
             return ending
-        if failed_step:
+        if failed_step := self._failed_step:
             command = shown_command(failed_step.argv)[:_MAX_STEP_SHOWN]
             message = f"{failed_step.error_name}:\n`{command}` exited with code {last_exit.code}."
             return replace(ending, kind=EndingKind.INSTALL_FAILED, message=message)
+        # The command line is quoted only in script mode, where we stand in for SageMaker's training toolkit.
         return replace(
             ending,
             kind=EndingKind.SCRIPT_FAILED,
@@ -318,21 +324,36 @@ class _Host:
         """Return the ending for an order to end. A STOP that the job's time limit caused has its own."""
         if self._ending_at_limit is not None and order is AgentOrder.STOP and self._orders.is_overdue:
             return self._ending_at_limit
-        return Ending(kind=_HALTED[order])
+        return Ending(kind=_ENDING_OF_HALT[order])
 
-    def _with_findings(self, ending: Ending, last_exit: CommandExit, oom_kills_before: int) -> Ending:
+    def _with_findings(self, ending: Ending, oom_kills_before: int) -> Ending:
         """Return the ending with what an exit code cannot show: edited inputs, and a kill for lack of memory."""
         # If the user edited the input files meanwhile, the job may have read two versions of its data.
         if ending.kind is EndingKind.SUCCEEDED and (changes := self._staging.describe_changed_inputs()):
             ending = replace(ending, kind=EndingKind.SETUP_FAILED, message=changes)
-        if last_exit.code == KILLED.code and not last_exit.order:
+        if self._last_exit.code == KILLED.code and not self._last_exit.order:
             ending = replace(ending, oom_killed=count_oom_kills() > oom_kills_before)
         return ending
 
+    def _upload_outputs(self, ending: Ending) -> Ending:
+        """Take step 4, and return the final ending. A full disk or a failed upload may replace the given one."""
+        last_exit = self._last_exit
+        if self._is_disk_full():
+            # Whatever the job wrote last may be cut short, even if it did not notice.
+            self._uploads.finish_cut_short(_CUT_OFF.code)
+            return replace(_disk_full(self._home), exit_code=last_exit.code)
+        if self._plan.shell:
+            return ending
+        return self._uploads.finish(ending, last_exit.code, last_exit.order)
+
     def _is_disk_full(self) -> bool:
+        """Return whether the disk has next to no free space.
+
+        The home's `reserve` is a file that only takes up room, and is deleted when the disk fills. The room that this
+        frees does not count.
+        """
         needed_bytes = _FULL_BELOW_BYTES
         if not self._home.reserve.exists():
-            # The service gives its reserve up when the disk is full, and that room is no sign of health.
             needed_bytes += RESERVE_BYTES
         return free_bytes(self._workspace.root) < needed_bytes
 
@@ -346,11 +367,17 @@ def _report_ending(ending: Ending, home: Home, workspace: Workspace, reporter: R
     # A file's name in the message may not be valid UTF-8, so such characters are written as escapes.
     message = ending.message.encode(errors="backslashreplace").decode()
     reporter.emit_last(HostEnded(replace(ending, message=message)))
-    if not reporter.flush():
-        remove_tree(workspace.scratch)
-        home.reserve.unlink(missing_ok=True)  # A file that only keeps some room for this case.
-        while not reporter.flush() and workspace.spool.exists():
-            time.sleep(0.5)
+    is_written = reporter.flush()
+    if not is_written:
+        _make_room_and_flush(home, workspace, reporter)
+
+
+def _make_room_and_flush(home: Home, workspace: Workspace, reporter: Reporter) -> None:
+    """Free what room we can, and retry until the spool has taken all. Give up only if the spool is deleted."""
+    remove_tree(workspace.scratch)
+    home.reserve.unlink(missing_ok=True)  # This file exists only to keep some room for a full disk.
+    while not reporter.flush() and workspace.spool.exists():
+        time.sleep(0.5)
 
 
 def _ending_for(error: Exception, home: Home) -> Ending:

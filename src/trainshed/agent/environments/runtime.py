@@ -47,6 +47,7 @@ class Runtime(Record, frozen=True, kw_only=True):
     key: str  # Changes whenever the importable packages do.
     base: Interpreter
     added: dict[str, str]  # The version of each package that the requirements installed.
+    # The name and version of a deep-learning framework, if some are installed and none of them can use a GPU.
     cpu_only_framework: str | None
 
     @property
@@ -58,17 +59,25 @@ class Runtime(Record, frozen=True, kw_only=True):
 class _PipInputs(NamedTuple):
     """What an installer works from."""
 
-    variables: dict[str, str]  # Those that the job inherits, and those of its own that may count.
+    variables: dict[str, str]  # Those that the job inherits, and its own on top of them.
     settings: PipSettings
     wanted: Requirements | None  # What the job's requirements file asks for, if it has one.
     paths: list[str]  # What a sandbox must show for pip, such as a folder of wheels.
+
+
+class _JobSettings(NamedTuple):
+    """What leads the job's own runs of pip and conda to the settings that were written for it."""
+
+    pip_variables: dict[str, str]
+    conda_variables: dict[str, str]  # Empty if the job gets no conda.
+    conda_folders: list[str]  # What a sandbox must show for conda.
 
 
 class _LayerContent(Record, frozen=True):
     """What a layer holds. It is stored with the layer, so that a later job need not look through the packages."""
 
     versions: dict[str, str]
-    cpu_only_framework: str | None  # With the base's packages counted in.
+    cpu_only_framework: str | None  # As in `Runtime`, so the base's packages count too.
 
 
 def prepare_runtime(
@@ -101,23 +110,15 @@ def prepare_runtime(
     of the SDK's `@remote`, whose scripts run pip, conda and sudo themselves.
     """
     _hold_if_cached(base, cache)
-    workspace = scratch / "runtime"
-    remove_tree(workspace)
-    workspace.mkdir(parents=True)
+    work_folder = _emptied(scratch / "runtime")  # For the files that we write for this job, such as pip.conf.
     pip = _read_pip_inputs(base, requirements, passed, requested, key_id, with_passwords=with_passwords)
-
-    # A remote function's scripts run pip themselves, which should give up at once if this machine is offline.
-    job_settings = without_unreachable_indexes(pip.settings, cache) if remote else pip.settings
-    variables = pip_variables(job_settings, workspace / "pip.conf")
-    conda_variables: dict[str, str] = {}
-    conda_folders: list[str] = []
-    if remote:
-        conda_variables, conda_folders = private_conda(
-            workspace / "conda", Path(base.prefix), with_passwords=with_passwords
-        )
+    settings = _write_job_settings(
+        work_folder, pip.settings, base, cache, remote=remote, with_passwords=with_passwords
+    )
 
     stack = Stack(base, cache, key_id, sandboxed=sandboxed, system_path=system_path(pip.variables))
-    binds = [*stack.binds([*base.needed_folders, *pip.paths, *conda_folders]), writable(workspace)]
+    # These mounts show folders of this machine in a sandbox, both to the installer and to the job.
+    binds = [*stack.binds([*base.needed_folders, *pip.paths, *settings.conda_folders]), writable(work_folder)]
     layer = None
     if requirements and pip.wanted and pip.wanted.packages:
         installation = Installation(
@@ -125,10 +126,11 @@ def prepare_runtime(
             requirements=pip.wanted,
             settings=pip.settings,
             uv_sees_base=stack.covers_base,
+            # Compiling ahead pays only for a layer that is cached, and only if step 5 does not keep the bytecode.
             compile_bytecode=base.has_bytecode and pip.wanted.reusable,
             cache=cache,
             key_id=key_id,
-            workspace=workspace,
+            workspace=work_folder,
             run=run,
             run_offline=run_offline,
             say=say,
@@ -136,16 +138,18 @@ def prepare_runtime(
         layer = _requirements_layer(installation, stack, binds, scratch)
     content = _content_of(layer, base)
 
+    # The stack's top folder takes whatever the job installs itself.
     job_stack = stack.target(layer, top=scratch / "environment", binds=binds)
     mounts = list(job_stack.mounts)
-    variables |= job_stack.variables | conda_variables
+    variables = settings.pip_variables | job_stack.variables | settings.conda_variables
     if remote:
-        commands = _remote_commands(workspace, has_conda=bool(conda_variables), sandboxed=sandboxed)
-        variables["PATH"] = ":".join([*commands, variables["PATH"]])
+        variables["PATH"] = _provide_remote_commands(
+            work_folder, variables["PATH"], settings, sandboxed=sandboxed
+        )
     if not base.has_bytecode:  # Each job would otherwise compile all that it imports.
-        shared = [*stack.module_folders(layer), str(guest_copy_root)]
-        mounts += _lasting_bytecode(shared, workspace / "bytecode", cache, key_id)
-        variables["PYTHONPYCACHEPREFIX"] = str(workspace / "bytecode")
+        shared_folders = [*stack.module_folders(layer), str(guest_copy_root)]
+        mounts += _link_bytecode_to_cache(shared_folders, work_folder / "bytecode", cache, key_id)
+        variables["PYTHONPYCACHEPREFIX"] = str(work_folder / "bytecode")
     return Runtime(
         python=job_stack.python,
         mounts=tuple(mounts) if sandboxed else (),
@@ -160,7 +164,13 @@ def prepare_runtime(
 def _hold_if_cached(base: Interpreter, cache: Path) -> None:
     """If the base is an entry of our cache, keep it from being removed while the job uses it."""
     if any(is_within(base.prefix, str(cache / kind)) for kind in ("environments", "conda")):
-        hold(Path(base.prefix).parent)
+        hold(Path(base.prefix).parent)  # An entry has its content in a subfolder (see entries.py).
+
+
+def _emptied(folder: Path) -> Path:
+    remove_tree(folder)
+    folder.mkdir(parents=True)
+    return folder
 
 
 def _read_pip_inputs(
@@ -183,7 +193,8 @@ def _read_pip_inputs(
     if is_owners:
         paths = [*_paths_in(settings), *(wanted.outside_paths if wanted else ())]
     else:
-        # Any other job gets only the paths in the service's own settings, which its submitter did not choose.
+        # Any other job gets only the paths in the service's own settings. `passed` may also hold variables from the
+        # submitter's shell, so keep only those that this process has too.
         service_variables = {name: value for name, value in passed.items() if os.environ.get(name) == value}
         paths = _paths_in(read_pip_settings(service_variables, base.prefix, with_passwords=with_passwords))
     return _PipInputs(variables, settings, wanted, paths)
@@ -202,6 +213,21 @@ def _paths_in(settings: PipSettings) -> list[str]:
     return [*settings.local_paths, *(variables[name] for name in CERTIFICATE_VARIABLES if name in variables)]
 
 
+def _write_job_settings(
+    work_folder: Path, pip: PipSettings, base: Interpreter, cache: Path, *, remote: bool, with_passwords: bool
+) -> _JobSettings:
+    """Write the job's pip.conf into `work_folder`. A remote function also gets a conda that writes only there."""
+    if remote:  # Its scripts run pip themselves, which should give up at once if this machine is offline.
+        pip = without_unreachable_indexes(pip, cache)
+    variables = pip_variables(pip, work_folder / "pip.conf")
+    if not remote:
+        return _JobSettings(variables, conda_variables={}, conda_folders=[])
+    conda_variables, conda_folders = private_conda(
+        work_folder / "conda", Path(base.prefix), with_passwords=with_passwords
+    )
+    return _JobSettings(variables, conda_variables, conda_folders)
+
+
 def _requirements_layer(installation: Installation, stack: Stack, binds: list[Mount], scratch: Path) -> Path:
     """Return the folder of a layer with the requirements, and build it unless the cache has one."""
     wanted = installation.requirements
@@ -209,6 +235,7 @@ def _requirements_layer(installation: Installation, stack: Stack, binds: list[Mo
     # `obtain` returns a folder that `build` has filled, now or for an earlier job.
     if not wanted.reusable:  # The same lines may mean other content next time, so the layer is not cached.
         return obtain(scratch / f"layer-{os.urandom(6).hex()}", build)
+    # Jobs share a layer only if they agree in all that shapes it. `stack.tools` is the folder of our pip commands.
     built_on = (installation.key_id, stack.base.key, stack.sandboxed, stack.tools)
     built_with = (installation.settings.key, installation.file.upgrade, bool(installation.run_offline))
     return obtain(
@@ -231,8 +258,10 @@ def _build_layer(installation: Installation, stack: Stack, binds: list[Mount], f
     install(installation, lambda: stack.target(layer=None, top=folder / "top", binds=binds))
     files = layer_files(folder)
     if not base.has_bytecode:
-        date_by_content(files)  # Or one layer's cached bytecode could pass for another's.
+        # Layers then share a bytecode cache, in which Python tells two versions of a module apart by their dates.
+        date_by_content(files)
     if not stack.sandboxed:
+        # The layer's commands name the Python that installed them, with which a job could change the shared layer.
         tools.keep_launchers_on_path(files / "bin")
     added = find_distributions([str(files / stack.site)])
     content = _LayerContent(
@@ -248,23 +277,25 @@ def _content_of(layer: Path | None, base: Interpreter) -> _LayerContent:
     return msgspec.json.decode((layer / _CONTENT).read_bytes(), type=_LayerContent)
 
 
-def _remote_commands(workspace: Path, *, has_conda: bool, sandboxed: bool) -> list[str]:
-    """Return the folders with the sudo and the conda that a remote function's scripts run. Write that sudo."""
+def _provide_remote_commands(work_folder: Path, path: str, settings: _JobSettings, *, sandboxed: bool) -> str:
+    """Give a remote function's scripts the sudo and the conda that they run. Return `path` with those in front."""
     folders = []
     if sandboxed:
-        tools.write_sudo(workspace / "bin")
-        folders.append(f"{workspace}/bin")
-    if has_conda:
-        folders.append(f"{workspace}/conda/bin")
-    return folders
+        tools.write_sudo(work_folder / "bin")  # This sudo only runs its command.
+        folders.append(f"{work_folder}/bin")
+    if settings.conda_variables:
+        folders.append(f"{work_folder}/conda/bin")
+    return ":".join([*folders, path])
 
 
-def _lasting_bytecode(folders: list[str], prefix: Path, cache: Path, key_id: str) -> list[Mount]:
-    """Fill `prefix`, the job's PYTHONPYCACHEPREFIX, so that the bytecode of `folders` is kept for later jobs.
+def _link_bytecode_to_cache(folders: list[str], prefix: Path, cache: Path, key_id: str) -> list[Mount]:
+    """Have the bytecode of `folders` kept for later jobs, and return the mounts that a sandbox needs for that.
 
-    Python writes each .pyc file below that prefix, under its source's full path. A link there leads each of
-    the folders into the cache, and the returned mounts show those places. The bytecode of a job's own code
-    must not be kept: every job has its code at the same path, and could be given another's.
+    `prefix` is the job's PYTHONPYCACHEPREFIX. Python writes the bytecode of /env/lib/a.py into PREFIX/env/lib, so
+    for the folder /env/lib, we make PREFIX/env/lib a link into the cache.
+
+    The bytecode of a job's own code must not be kept: every job has its code at the same path, and could be given
+    another's.
     """
     mounts: list[Mount] = []
     for folder in outermost(folders):

@@ -15,7 +15,10 @@ from trainshed.model.plans.plan import Input
 
 
 class PipeContents:
-    """One host's part of a channel. An entry goes by its index in the manifest's lines, or else in the objects."""
+    """One host's part of a channel.
+
+    An entry is given as an index: into `_lines` if there is an augmented manifest, and otherwise into `_objects`.
+    """
 
     def __init__(self, planned: Input, selection: Selection) -> None:
         self._planned = planned
@@ -31,11 +34,15 @@ class PipeContents:
         return {each for each in self._contents(entries) if isinstance(each, ListedFile)}
 
     def pieces(self, epoch: int, paths: Mapping[ListedFile, str]) -> Iterator[Piece]:
-        """Yield an epoch's contents as `Pipe` takes them. `paths` says where each needed object is on this host."""
+        """Yield an epoch's contents for `pipe_mode.py`. `paths` says where each needed object is on this host.
+
+        A manifest's value is yielded as it is. An object is yielded as its path, and its URI for error messages.
+        """
         for each in self._contents(self._host_entries(epoch)):
             yield each if isinstance(each, bytes) else (paths[each], str(each.location))
 
     def _host_entries(self, epoch: int) -> Sequence[int]:
+        """Return the entries that this host reads in an epoch, in order: all, or its shard of a sharded channel."""
         planned = self._planned
         return host_share(
             self._all_entries(), planned.channel, rank=planned.shard, hosts=planned.shard_count, epoch=epoch
@@ -48,7 +55,10 @@ class PipeContents:
         return [index for index, stored in enumerate(self._objects) if not stored.name.endswith("/")]
 
     def _contents(self, entries: Sequence[int]) -> Iterator[ListedFile | bytes]:
-        """Yield the object of each entry, or the fields of its line."""
+        """Yield the object of each entry, or the fields of its line.
+
+        The line `{"image-ref": "s3://b/1.jpg", "label": 7}` gives the object 1.jpg, and then the value b"7".
+        """
         objects = self._objects
         lines = self._lines
         if not lines:

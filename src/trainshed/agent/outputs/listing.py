@@ -47,22 +47,28 @@ class OutputFolder:
         self._linked_entries = 0  # How many entries have been listed through links to folders.
         # The target of each link that could not be followed, by its name. The output folder's own name is "".
         self.lost_links: dict[str, str] = {}
-        self.is_too_deep = False  # Some paths in it are too long to read.
+        self.is_too_deep = False  # Whether a subfolder's content is left out, as its path is too long.
         self.files: list[OutputFile] = []
 
-        self._root = self._paths.resolve(PurePosixPath(path))  # The output folder's path without links.
+        # The output folder's path without links, or None if it leads out of the job's own folders.
+        self._root = self._paths.resolve(PurePosixPath(path))
+        self._list_root(PurePosixPath(path))
+
+    def _list_root(self, path: PurePosixPath) -> None:
+        """Fill `files`. If the job has replaced the output folder with a link to no files, note that link as lost."""
         folder = self._paths.on_host(self._root) if self._root else None
-        # The job may have put a link in the place of the output folder itself. That is lost if it leads to no files.
-        link_target = self._paths.read_link(PurePosixPath(path))
-        if link_target and not (folder and _has_files(folder)):
-            self.lost_links[""] = link_target
-        elif self._root and folder and is_real_folder(folder):
+        if link_target := self._paths.read_link(path):
+            leads_to_files = folder is not None and _has_files(folder)
+            if not leads_to_files:
+                self.lost_links[""] = link_target
+                return
+        if self._root and folder and is_real_folder(folder):
             self.files = list(self._list(self._root, prefix="", came_from=()))
 
     def _list(
         self, folder: PurePosixPath, prefix: str, came_from: tuple[PurePosixPath, ...]
     ) -> Iterator[OutputFile]:
-        """Yield all that is below `folder`, with `prefix` before each name.
+        """Yield the files, folders and links below `folder`, with `prefix` before each name. Skip FIFOs and the like.
 
         `came_from` are the folders whose links were followed to get here. They show when links form a circle.
         """
@@ -94,8 +100,10 @@ class OutputFolder:
 
         leads_inside = target.is_relative_to(self._root)
         if leads_inside and (self._keeps_links or not on_host.exists()):
-            # The link stays, as asked or because it is broken. A relative one works wherever it is unpacked.
-            yield link._replace(source=posixpath.relpath(target, (self._root / link.name).parent))
+            # The link stays, as asked or because it is broken. It is made relative, to work wherever it is unpacked:
+            # in /opt/ml/model, `a/best` to /opt/ml/model/9.pt becomes `a/best` to ../9.pt.
+            stored_link = self._root / link.name
+            yield link._replace(source=posixpath.relpath(target, start=stored_link.parent))
         elif on_host.is_file():
             yield _output_file(link.name, on_host.stat(), source=str(on_host))
         elif _has_files(on_host) and self._may_enter(target, link=path, came_from=came_from):
@@ -116,10 +124,11 @@ class OutputFolder:
         self, folder: PurePosixPath, *, link: PurePosixPath, came_from: tuple[PurePosixPath, ...]
     ) -> bool:
         """Return whether the folder that a link leads to may be listed in the link's place."""
-        if not self._paths.is_all_own(folder):
+        if not self._paths.is_all_own(folder):  # An input or a system folder was mounted below it.
             return False
         if len(came_from) > MAX_LINK_HOPS or self._linked_entries > _MAX_LINKED_ENTRIES:
             return False
+        # If the folder holds this link, or a folder that we came from, listing it would bring us here again.
         closes_a_circle = any(path.is_relative_to(folder) for path in (link, *came_from))
         return not closes_a_circle
 

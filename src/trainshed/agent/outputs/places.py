@@ -11,7 +11,8 @@ from trainshed.model.plans.plan import ML_ROOT, HostPlan
 from trainshed.system.workspace import Workspace
 
 # Where each folder is on this host, by its path in the job. The innermost folder around a path counts.
-# The value is None for a folder whose files are not the job's own, such as /usr or an input.
+# The value is None for a folder whose files are not the job's own, such as /usr or an input. For example:
+#     {"/opt/ml": workspace.ml, "/opt/ml/input/data/train": None, "/usr": None}
 Places = dict[str, Path | None]
 
 
@@ -19,7 +20,7 @@ def places_of_job(plan: HostPlan, workspace: Workspace) -> Places:
     """Return the places of the sandbox's folders, of /opt/ml and of the checkpoint folder."""
     places = _sandbox_places(workspace.sandbox_root.resolve()) | _ml_places(plan, workspace)
     checkpoints = plan.checkpoints
-    # `workspace.checkpoints` is used only for a checkpoint folder that lies outside /opt/ml.
+    # A checkpoint folder in /opt/ml is covered already. One outside it is kept at `workspace.checkpoints`.
     if checkpoints and workspace.checkpoint_folder(checkpoints) == workspace.checkpoints:
         places[os.path.normpath(checkpoints.local_path)] = workspace.checkpoints.resolve()
     return places
@@ -28,12 +29,13 @@ def places_of_job(plan: HostPlan, workspace: Workspace) -> Places:
 def _ml_places(plan: HostPlan, workspace: Workspace) -> Places:
     """Return the places of /opt/ml, and of the folders in it whose files are not the job's own."""
     ml = workspace.ml.resolve()
-    borrowed = [POOL_CACHE, *(os.path.relpath(each.path, ML_ROOT) for each in plan.inputs)]
+    # The inputs, and the cache that a warm pool passes from job to job. Each is relative to /opt/ml.
+    not_own = [POOL_CACHE, *(os.path.relpath(each.path, ML_ROOT) for each in plan.inputs)]
     places: Places = {}
-    # A sandbox shows `ml` as /opt/ml. A plain process sees it under its own path, or its real one.
-    for seen in (ML_ROOT, str(workspace.ml), str(ml)):
-        places[seen] = ml
-        places |= {os.path.normpath(f"{seen}/{name}"): None for name in borrowed}
+    # A job in a sandbox sees the folder as /opt/ml. One without sees its path on this host, with or without links.
+    for path_in_job in (ML_ROOT, str(workspace.ml), str(ml)):
+        places[path_in_job] = ml
+        places |= {os.path.normpath(f"{path_in_job}/{name}"): None for name in not_own}
     return places
 
 

@@ -62,13 +62,12 @@ def env(
 
 def _service_variables(options: dict[str, Any], pass_through: tuple[str, ...]) -> Settings:
     """Return all that points a shell at the service, including what an earlier `env` has already set."""
-    # This is the whole environment, as `trainshed run` would make it.
-    wanted = client_variables(options, pass_through)
-    # Compare with the user's own variables, so that the output is complete even in a shell that has run `env`.
+    wanted = client_variables(options, pass_through)  # The whole environment, as for `trainshed run`.
+    # List what differs from the user's own variables, such as AWS_ENDPOINT_URL, even if `env` has set it before.
     settings = variable_changes(wanted, present=original_variables(os.environ))
-    # Compare with the present ones too, to undo whatever an earlier `env` set that is no longer wanted.
+    # Undo what an earlier `env` set and is no longer wanted, such as AWS_EC2_METADATA_DISABLED if calls pass through.
     settings |= variable_changes(wanted, present=os.environ)
-    # List each variable that we replace, even if the user's own value happens to be the same as ours.
+    # List each variable that we replace, even if our value is the same as the user's, as it is for AWS_REGION.
     for name, value in wanted.items():
         is_replaced = SAVED_PREFIX + name in wanted
         if is_replaced:
@@ -85,27 +84,37 @@ def _print_json(settings: Settings, *, with_saved: bool) -> None:
 
 def _print_commands(settings: Settings, *, fish: bool, restoring: bool) -> None:
     """Print the shell's commands, in an order that copies each of the user's values before it is lost."""
-    # 1. Save the user's values.
-    saved = _saved_names(settings)
-    for name in saved:
-        # After an earlier `env`, the user's variable holds our value, which must not be copied over theirs.
-        is_saved_already = os.environ.get(name) == settings[name]
-        if not is_saved_already:
-            click.echo(_copying(source=name.removeprefix(SAVED_PREFIX), target=name, fish=fish))
+    _print_saves(settings, fish=fish)
+    _print_changes(settings, fish=fish, restoring=restoring)
+    _print_removal_of_saved(settings, fish=fish)
 
-    # 2. Set, restore or unset the ordinary variables.
+
+def _print_saves(settings: Settings, *, fish: bool) -> None:
+    """Print the commands that copy the user's values into the saved variables."""
+    for saved_name in _saved_names(settings):
+        # After an earlier `env`, the user's variable holds our value, which must not be copied over the saved one.
+        is_saved_already = os.environ.get(saved_name) == settings[saved_name]
+        if not is_saved_already:
+            click.echo(_copying(source=saved_name.removeprefix(SAVED_PREFIX), target=saved_name, fish=fish))
+
+
+def _print_changes(settings: Settings, *, fish: bool, restoring: bool) -> None:
+    """Print the commands that unset, restore or set each variable other than the saved ones."""
     for name, value in settings.items():
         if name.startswith(SAVED_PREFIX):
             continue
+        saved_name = SAVED_PREFIX + name
         if value is None:
             click.echo(_unsetting(name, fish=fish))
-        elif restoring and os.environ.get(SAVED_PREFIX + name) == value:
-            click.echo(_copying(source=SAVED_PREFIX + name, target=name, fish=fish))
+        elif restoring and os.environ.get(saved_name) == value:  # A copy keeps the value out of the output.
+            click.echo(_copying(source=saved_name, target=name, fish=fish))
         else:
             # It is printed as bytes, since a value need not be valid UTF-8.
             click.echo(os.fsencode(_assignment(name, _quoted(value, fish=fish), fish=fish)))
 
-    # 3. Unset the saved variables that are no longer needed.
+
+def _print_removal_of_saved(settings: Settings, *, fish: bool) -> None:
+    """Print the commands that unset the saved variables that are no longer needed."""
     for name, value in settings.items():
         if name.startswith(SAVED_PREFIX) and value is None:
             click.echo(_unsetting(name, fish=fish))
@@ -138,7 +147,8 @@ def _quoted(value: str, *, fish: bool) -> str:
 
 
 def _calling_shell() -> str:
-    import psutil
+    """Return the name of the parent process, which is taken to be the user's shell."""
+    import psutil  # Imported late, so that --json and --shell do not wait for it.
 
     try:
         return psutil.Process(os.getppid()).name()

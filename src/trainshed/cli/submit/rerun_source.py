@@ -35,7 +35,11 @@ def gather_new_source(
     new_inputs: Iterable[Path],
     use_gitignore: bool,
 ) -> Source:
-    """Return the files of the new code, without the job's local inputs and results if they lie among it."""
+    """Return the files of the new code, and tell the user of any that are left out.
+
+    The job's local inputs, output and checkpoints are left out if they lie among the code.
+    """
+    # Code that is in the job's image, or is a pickled function, cannot be replaced.
     require_own_code(described)
     script = _script_name(described)
     if script is not None and not (source_dir / script).is_file():
@@ -47,15 +51,15 @@ def gather_new_source(
     source = gather_source(
         connection,
         source_dir,
-        script or "",
+        program=script or "",  # Empty if the job names no script.
         alone=False,  # The whole folder goes, and not only the script.
         dependencies=[absolute_path(each) for each in dependencies],
         use_gitignore=use_gitignore,
         inputs=inputs,
         results=results,
     )
-    for omission in source.omissions():
-        output.note(plain(omission))
+    for sentence in source.omissions():
+        output.note(plain(sentence))
     return source
 
 
@@ -73,7 +77,7 @@ def upload_new_source(
 
 
 def _script_name(described: dict[str, Any]) -> str | None:
-    """Return the script that the job's hyperparameters or variables name. Those of a ModelTrainer name none."""
+    """Return the script that the job's hyperparameters or variables name, or None, as for SDK v3's ModelTrainer."""
     settings = script_settings(described.get("HyperParameters", {}), described.get("Environment", {}))
     if settings is None:
         return None
@@ -102,6 +106,7 @@ def _local_results(described: dict[str, Any], changes: Changes) -> list[str]:
 
 
 def _archive_name(described: dict[str, Any]) -> str:
+    """Return the file name under which the job expects the archive of its code."""
     if _script_name(described) is not None:
         return SOURCE_ARCHIVE
     # A ModelTrainer's job unpacks its code by the archive's name, so the new archive keeps the old name.

@@ -68,6 +68,7 @@ def plan_model(connection: Connection, subject: str, choices: ModelChoices) -> M
         )
     if choices.handler:
         _use_given_handler(plan, choices.handler, choices.source_dir)
+    # The options are trainshed's own settings for the model, which go with the CreateModel call.
     if choices.own_python:
         plan.options.update(interpreter=choices.interpreter, own_python=True)
     plan.options["warm"] = choices.warm
@@ -99,6 +100,7 @@ def _job_named(connection: Connection, subject: str) -> JobDetails | None:
 def _plan_for_job(connection: Connection, job: JobDetails, choices: ModelChoices) -> ModelPlan:
     """Return the plan for the model that a training job has saved."""
     plan = ModelPlan(connection, _model_uri(connection, job), job_name=job["name"])
+    # The job's local inputs may lie beside a handler, and must not be uploaded with it.
     plan.data_folders = [path for each in job["inputs"] if (path := local_path(each["source"]))]
     plan.image = choices.image or inference_image(job["image"])
     _find_handler_and_framework(plan, job, choices)
@@ -127,7 +129,7 @@ def _model_uri(connection: Connection, job: JobDetails) -> str:
     if not files:
         raise NotFound(f"The job {name} saved no model.", "A script saves it under SM_MODEL_DIR.")
     for file in files:
-        if file["change"]:
+        if file["change"]:  # A word for what has since happened to the file, if anything has.
             raise WrongState(
                 f"{file['location']} has been {file['change']} since the job {name} wrote it.",
                 "To serve what is there now, give its URI.",
@@ -146,9 +148,7 @@ def _find_handler_and_framework(plan: ModelPlan, job: JobDetails, choices: Model
     settings = script_settings(described.get("HyperParameters", {}), described.get("Environment", {}))
     training_script, code_uri = settings or ("", None)  # A job that ran no script has neither.
     framework = parse_image(plan.image).framework
-    environment = job["environment"] or {}
-    keeps_jobs_container = bool(environment.get("container")) and not choices.image
-    plan.guesses_framework = not _names_framework(plan.image) and not keeps_jobs_container
+    plan.guesses_framework = not _names_framework(plan.image) and not _keeps_jobs_container(job, choices)
 
     code = Code(scripts={})
     needs_code = plan.guesses_framework or not choices.handler
@@ -159,21 +159,30 @@ def _find_handler_and_framework(plan: ModelPlan, job: JobDetails, choices: Model
         framework = framework_of(plan.scripts_for_framework)
     if choices.handler:
         return
-
-    program = find_handler(code.scripts, training_script, framework)
-    if not program:
-        return
-    plan.program = program
-    plan.job_code = code_uri
-    if plan.guesses_framework:
-        plan.scripts_for_framework.append(code.scripts[program])
-    if code.origin:
-        plan.job_code_origin = LocalHandler(code.origin, program, alone=code.file_count == 1)
+    if program := find_handler(code.scripts, training_script, framework):
+        _use_jobs_handler(plan, program, code, code_uri)
 
 
 def _names_framework(image: str) -> bool:
     """Return whether an image's name says which framework serves the model."""
-    return parse_image(image).framework not in (None, "python")
+    return parse_image(image).framework not in (None, "python")  # "python" is SageMaker's bare Python image.
+
+
+def _keeps_jobs_container(job: JobDetails, choices: ModelChoices) -> bool:
+    """Return whether the job ran in a real container and no other image is given. That brings its own model server."""
+    environment = job["environment"] or {}
+    return bool(environment.get("container")) and not choices.image
+
+
+def _use_jobs_handler(plan: ModelPlan, program: str, code: Code, code_uri: str | None) -> None:
+    """Put into the plan the handler that was found at the path `program` in the job's uploaded code."""
+    plan.program = program
+    plan.job_code = code_uri
+    if plan.guesses_framework:
+        plan.scripts_for_framework.append(code.scripts[program])
+    if code.origin:  # The local folder that the code was packed from, which --reload needs.
+        was_uploaded_alone = code.file_count == 1
+        plan.job_code_origin = LocalHandler(code.origin, program, alone=was_uploaded_alone)
 
 
 def _is_users_interpreter(connection: Connection, interpreter: str) -> bool:
@@ -188,6 +197,7 @@ def _plan_for_files(connection: Connection, subject: str, choices: ModelChoices)
     path = local_path(subject)
     if path and not path.exists():
         raise NotFound(f"There is no file {path}.", "Give a model.tar.gz, a folder or an s3:// URI.")
+    # Without --image, the model is served with the user's own Python, for which CALLERS_IMAGE stands.
     plan = ModelPlan(connection, path or subject, image=choices.image or CALLERS_IMAGE)
     plan.data_folders = [path] if path else []
     plan.options.update(interpreter=choices.interpreter, own_python=not choices.image)
@@ -230,7 +240,7 @@ def _use_given_handler(plan: ModelPlan, handler: str, source_dir: str | None) ->
     """Put the script that --handler names into the plan. Its folder is on this machine, or is in S3 already."""
     folder, program = locate_script(handler, source_dir)
     if isinstance(folder, S3Location):
-        plan.job_code = str(folder)
+        plan.job_code = str(folder)  # Like a job's code, it needs no upload.
     else:
         plan.local_handler = LocalHandler(folder, program, alone=not source_dir)
     plan.program = program

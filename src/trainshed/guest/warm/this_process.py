@@ -1,6 +1,7 @@
 """Finds out what this process has loaded or opened: its modules, threads, descriptors and shared libraries.
 
-`preload.py` uses it around a fork server's imports, and `job_report.py` uses it as a job exits.
+A fork server imports packages once, and then forks a process for each job. `preload.py` uses this module around those
+imports, and `job_report.py` uses it as a job exits.
 """
 
 from __future__ import annotations
@@ -24,9 +25,9 @@ def loaded_top_names() -> set[str]:
 
 
 def file_of(name: str) -> str:
-    """Return the file of a loaded module, or "" if it has none under that name."""
-    # Not through getattr, which makes a lazy module load.
+    """Return the file of a loaded module, or "" if it has none or `name` is only an alias, as `os.path` is."""
     try:
+        # An ordinary lookup of the attribute would make a lazy module load.
         spec = object.__getattribute__(sys.modules[name], "__spec__")
         return str(spec.origin) if spec.has_location and spec.name == name else ""
     except (AttributeError, KeyError):
@@ -34,8 +35,11 @@ def file_of(name: str) -> str:
 
 
 def unshareable_things() -> set[object]:
-    """Return the threads, which do not survive a fork, and the sockets, event loops and GPUs that are open."""
-    things: set[object] = set(sys._current_frames())
+    """Return what a fork cannot share: the threads, and the sockets, event loops and GPUs that are open.
+
+    The set is only for comparing with an earlier one, to see whether an import has added to it.
+    """
+    things: set[object] = set(sys._current_frames())  # That dictionary's keys are the ids of the threads.
     for descriptor in os.listdir("/proc/self/fd"):
         with suppress(OSError):
             opened = os.readlink(f"/proc/self/fd/{descriptor}")
@@ -52,8 +56,9 @@ def register_library_paths() -> None:
     another mount, so the path must be known before the fork. RTLD_NOLOAD adds the path and loads nothing.
     """
     with open("/proc/self/maps", errors="surrogateescape") as maps:
-        # Each line describes a piece of memory. Its sixth and last field is the path of the file that is mapped there.
-        paths = {line.split(None, 5)[-1].rstrip("\n") for line in maps if ".so" in line}
+        # Each line describes a piece of memory. Its sixth and last field is the path of the file that is mapped there:
+        #     7f3a1c000000-7f3a1c028000 r--p 00000000 08:01 1835 /usr/lib/libc.so.6
+        paths = {line.split(maxsplit=5)[-1].rstrip("\n") for line in maps if ".so" in line}
     for path in paths:
         with suppress(OSError):
             ctypes.CDLL(path, mode=os.RTLD_NOLOAD | os.RTLD_LAZY)
