@@ -86,13 +86,14 @@ class CheckpointSync:
         self._take_over = take_over
         self._list = partial(list_folder, folder, name_limit_bytes, reporter.notice)
         self._observer = Observer(folder, self._list, processes)
-        outbox.stored = self._observer.last.listing
+        outbox.stored = self._observer.last.listing  # The observer has just listed the folder.
         self._looking = threading.Lock()  # Only one thread at a time may use the observer.
         self._stopping = threading.Event()  # Once set, the background thread ends for good.
         self._thread: threading.Thread | None = None
         self._taken_at = time.monotonic()  # When the last generation was stored.
-        self._held_up_s = 0.0  # For how long the job waited for us during the last try at a snapshot.
-        self._was_overtaken = False  # That try failed, because the job changed the folder first.
+        # How long the job has waited for us since our last pause. The next pause grows with it.
+        self._held_up_s = 0.0
+        self._was_overtaken = False  # At the last try for a snapshot, the job changed the folder first.
         self._being_copied: Snapshot | None = None  # The background thread's, until it is stored or dropped.
         self._before_signal: Snapshot | None = None  # From `prepare_for_signal`, for `finish` to store.
         self._at_signal: FolderObservation | None = None  # From `note_signal`.
@@ -115,7 +116,8 @@ class CheckpointSync:
             while time.monotonic() < deadline:
                 if self._try_to_get_ready_for_signal(threshold):
                     return
-                if not wait(pacing.SHORTEST_REST_S):
+                is_running = wait(pacing.SHORTEST_REST_S)
+                if not is_running:
                     return
 
     def pause(self) -> None:
@@ -143,8 +145,7 @@ class CheckpointSync:
             with suppress(FolderChanged):
                 self._store(self._before_signal)
         if is_real_folder(self._folder):
-            open_folders(self._folder)
-            self._unlock_files()
+            self._make_readable()
         if look := self._last_whole_state(exit_code):
             try:
                 self._store(self._pin(look))
@@ -186,17 +187,14 @@ class CheckpointSync:
             with self._looking:
                 if self._stopping.is_set():
                     return 0
-                cpu_before_s = time.thread_time()
-                look = self._look()
-                look_cpu_s = time.thread_time() - cpu_before_s
-                needed_s = threshold.rest_needed_s(look)
-                if not look.saving:
-                    logs_are_due = time.monotonic() - self._taken_at > _LOG_INTERVAL_S
-                    if not self._has_news(look, including_logs=logs_are_due):
-                        return pacing.idle_pause_s(interval_s=interval_s, look_cpu_s=look_cpu_s)
-                    if look.rest_s >= needed_s:
-                        self._begin_copying(look, needed_s)
-            if self._being_copied:  # The copies may take long, so they are awaited without the lock.
+                look, look_cpu_s = self._timed_look()
+                needed_rest_s = threshold.rest_needed_s(look)
+                if self._is_idle(look):
+                    return pacing.idle_pause_s(interval_s=interval_s, look_cpu_s=look_cpu_s)
+                if not look.saving and look.rest_s >= needed_rest_s:
+                    self._begin_copying(look, needed_rest_s)
+            # If copying has begun, it may take long, so we wait for it without the lock.
+            if self._being_copied:
                 with suppress(FolderChanged):
                     self._store(self._being_copied)
                 return interval_s
@@ -205,18 +203,31 @@ class CheckpointSync:
             self._tell_of_long_save(look, waited_s)
             pause_s = pacing.busy_pause_s(
                 look,
-                needed_s=needed_s,
+                needed_s=needed_rest_s,
                 waited_s=waited_s,
                 interval_s=interval_s,
                 look_cpu_s=look_cpu_s,
                 held_up_s=self._held_up_s,
             )
-            self._held_up_s = 0
+            self._held_up_s = 0  # This pause makes up for it.
             self._stopping.wait(pause_s)
 
-    def _begin_copying(self, look: FolderObservation, needed_s: float) -> None:
+    def _timed_look(self) -> tuple[FolderObservation, float]:
+        """Return a new look, and the seconds of processor time that it took."""
+        cpu_before_s = time.thread_time()
+        look = self._look()
+        return look, time.thread_time() - cpu_before_s
+
+    def _is_idle(self, look: FolderObservation) -> bool:
+        """Return whether no save is under way, and there is nothing to store yet."""
+        if look.saving:
+            return False
+        logs_are_due = time.monotonic() - self._taken_at > _LOG_INTERVAL_S
+        return not self._has_news(look, including_logs=logs_are_due)
+
+    def _begin_copying(self, look: FolderObservation, needed_rest_s: float) -> None:
         """Set `_being_copied` to a new snapshot, or to None if the job changes the folder first or is ending."""
-        self._being_copied = self._try_snapshot(look, needed_s)
+        self._being_copied = self._try_snapshot(look, needed_rest_s)
         # The files may be closed only because the job died in the middle of a save. If so, `note_end` is called in
         # a moment, and the snapshot must not be stored.
         if self._being_copied and self._stopping.wait(_DEATH_NEWS_S):
@@ -234,14 +245,14 @@ class CheckpointSync:
     def _try_to_get_ready_for_signal(self, threshold: pacing.RestThreshold) -> bool:
         """Look once, and take a snapshot if one is due. Return whether the signal need wait no longer."""
         look = self._look()
-        needed_s = threshold.rest_needed_s(look)
+        needed_rest_s = threshold.rest_needed_s(look)
         if look.saving:
             return look.rest_s > pacing.FULL_REST_S  # If the save has stalled, waiting would not help.
         if not self._has_news(look, including_logs=True) or self._has_snapshot_of(look):
             return True  # This state is stored already, or is about to be.
-        if look.rest_s < needed_s:
+        if look.rest_s < needed_rest_s:
             return False
-        snapshot = self._try_snapshot(look, needed_s)
+        snapshot = self._try_snapshot(look, needed_rest_s)
         if snapshot is None:
             return False
         self._drop(self._before_signal)
@@ -250,9 +261,8 @@ class CheckpointSync:
 
     def _has_snapshot_of(self, look: FolderObservation) -> bool:
         """Return whether a snapshot of this state exists already."""
-        return any(
-            each and each.look.matches(look.listing) for each in (self._being_copied, self._before_signal)
-        )
+        snapshots = (self._being_copied, self._before_signal)
+        return any(snapshot.look.matches(look.listing) for snapshot in snapshots if snapshot is not None)
 
     # After the job's end
 
@@ -262,8 +272,9 @@ class CheckpointSync:
         if self._thread:
             self._thread.join()
 
-    def _unlock_files(self) -> None:
-        """Make every file readable. The job was root in its sandbox and needed no permission, but we do."""
+    def _make_readable(self) -> None:
+        """Let us read every folder and file. The job was root in its sandbox and needed no permission, but we do."""
+        open_folders(self._folder)
         for name, version in self._list().items():
             if version.is_file and not version.mode & stat.S_IRUSR:
                 (self._folder / name).chmod(version.mode & 0o777 | stat.S_IRUSR)
@@ -279,7 +290,7 @@ class CheckpointSync:
 
     def _whole_state_after_failure_or_signal(self, exit_code: int) -> FolderObservation | None:
         """Return the folder's final state if it has news, and if the job's end cannot have cut a save short."""
-        before = self._observer.last
+        previous_look = self._observer.last
         look = self._observer.look_after_the_end(self._outbox.stored, self._open_when_killed)
         if look.saving:
             self._reporter.notice(
@@ -289,28 +300,27 @@ class CheckpointSync:
             return None
         if not self._has_news(look, including_logs=True):
             return None
-        # No file is half written, but the end may have come between two files of a save. Three signs rule that out.
-        was_at_rest = (
-            before.rest_s >= pacing.FULL_REST_S and not before.saving and before.matches(look.listing)
-        )
-        only_open_files_changed = not look.closed
-        if only_open_files_changed or was_at_rest or self._ended_after_saving(look, exit_code):
+        # No file is half written, but the end may have come between two files of a save.
+        if not look.closed:
+            return look  # Only files that stay open, such as logs, have changed. So there was no save.
+        was_at_rest = previous_look.rest_s >= pacing.FULL_REST_S and not previous_look.saving
+        if was_at_rest and previous_look.matches(look.listing):
+            return look  # The last save was over before the job ended.
+        if self._ended_after_saving(look, exit_code):
             return look
         self._reporter.say("The job was killed during a save or just after it, so that save is left out.")
         return None
 
     def _ended_after_saving(self, look: FolderObservation, exit_code: int) -> bool:
-        """Return whether the job ended by itself, or saved in answer to our signal and then ended.
-
-        Otherwise its end may have come between two files of a save.
-        """
+        """Return whether the job ended by itself, or saved in answer to our signal and then ended."""
         has_exited = exit_code <= _SIGNAL_EXIT_BASE  # No signal killed it.
         if self._at_signal is None:
             return has_exited
-        has_saved = any(look.listing[name] != self._at_signal.listing.get(name) for name in look.closed)
+        listing_at_signal = self._at_signal.listing
+        has_saved_since = any(look.listing[name] != listing_at_signal.get(name) for name in look.closed)
         # A handler that has saved may pass the signal on, and a shell around the script dies of it.
         died_of_sigterm = exit_code == _SIGNAL_EXIT_BASE + signal.SIGTERM
-        return has_saved and (has_exited or died_of_sigterm)
+        return has_saved_since and (has_exited or died_of_sigterm)
 
     # Looks and snapshots, at any of those times
 
@@ -354,39 +364,49 @@ class CheckpointSync:
             for name in look.left_open
             if name not in outbox.stored and look.listing[name] != outbox.unfinished.get(name)
         ]
-        closed_files = [name for name in look.closed if look.listing[name].is_file]  # Links are left out.
+        closed_files = [name for name in look.closed if look.listing[name].is_file]  # A link needs no copy.
         return [*closed_files, *look.logs, *unfinished]
 
-    def _try_snapshot(self, look: FolderObservation, needed_s: float) -> Snapshot | None:
+    def _try_snapshot(self, look: FolderObservation, needed_rest_s: float) -> Snapshot | None:
         """Pin the folder and return the snapshot, or None if the job changed the folder first.
 
-        The job is frozen for it only if the last try failed in that way, or if `needed_s` is 0 because it
-        never rests.
+        The job is frozen for it only if the last try failed in that way, or if the job never rests. That shows in
+        `needed_rest_s`, which has then shrunk to 0.
         """
-        started_at = time.monotonic()
         snapshot = None
-        never_rests = needed_s == 0
+        never_rests = needed_rest_s == 0
         with suppress(FolderChanged):
             if never_rests or self._was_overtaken:
-                try:
-                    snapshot = self._pin_frozen(look, must_be_same=not never_rests)
-                finally:
-                    self._held_up_s += time.monotonic() - started_at
+                snapshot = self._pin_frozen(look, never_rests=never_rests)
             else:
                 snapshot = self._pin(look)
         self._was_overtaken = snapshot is None
         return snapshot
 
-    def _pin_frozen(self, look: FolderObservation, *, must_be_same: bool) -> Snapshot:
-        """Freeze the job, look again and pin. With `must_be_same`, the folder must still be as at `look`."""
-        with freezing.frozen(self._processes):
-            frozen_look = self._observer.look(self._outbox.stored)
-            if frozen_look.saving or (must_be_same and not look.matches(frozen_look.listing)):
-                raise FolderChanged
-            if not self._has_news(frozen_look, including_logs=True):
-                raise FolderChanged
-            time.sleep(pacing.SHORTEST_REST_S / 2)  # So that the job's next change gets a later time.
-            return self._pin(frozen_look)
+    def _pin_frozen(self, look: FolderObservation, *, never_rests: bool) -> Snapshot:
+        """Freeze the job, look again and pin. Raises FolderChanged."""
+        started_at = time.monotonic()
+        try:
+            with freezing.frozen(self._processes):
+                frozen_look = self._observer.look(self._outbox.stored)
+                if not self._may_pin(frozen_look, look, never_rests=never_rests):
+                    raise FolderChanged
+                # Files' times are coarse. After this pause, the job's next write gives its file a different time.
+                time.sleep(pacing.SHORTEST_REST_S / 2)
+                return self._pin(frozen_look)
+        finally:
+            self._held_up_s += time.monotonic() - started_at
+
+    def _may_pin(
+        self, frozen_look: FolderObservation, earlier_look: FolderObservation, *, never_rests: bool
+    ) -> bool:
+        """Return whether the state in which the job was frozen makes a generation."""
+        if frozen_look.saving:
+            return False
+        # It must still be the state that has rested. Of a job that never rests, any whole state will do.
+        if never_rests or earlier_look.matches(frozen_look.listing):
+            return self._has_news(frozen_look, including_logs=True)
+        return False
 
     def _pin(self, look: FolderObservation) -> Snapshot:
         """Open the changed files as they were at the look, and start to copy them. Raises FolderChanged."""
@@ -398,7 +418,7 @@ class CheckpointSync:
             after = self._list()
             if not look.matches(after):
                 raise FolderChanged
-            # `matches` allows writes to logs. A database is written in the middle too, so it must be untouched.
+            # `matches` allows writes to logs. A database does not only grow at its end, so it must be untouched.
             if any(after[name] != look.listing[name] for name in look.databases):
                 raise FolderChanged
         except BaseException:
@@ -411,7 +431,7 @@ class CheckpointSync:
         """Wait for the snapshot's copies, and send them as a generation. Raises FolderChanged or OSError."""
         try:
             snapshot.wait()
-            snapshot.close()
+            snapshot.close()  # This lets go of the job's files, and keeps the copies.
             self._outbox.send(snapshot)
         except BaseException:
             self._drop(snapshot)

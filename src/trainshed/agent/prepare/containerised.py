@@ -37,8 +37,9 @@ from trainshed.model.plans.serving import server_port
 from trainshed.model.plans.variables import HUGGING_FACE_PATHS
 from trainshed.system.files import walk
 
-# The user's variables that a container gets. The others name this machine's files, and mean nothing there.
-_PASSED = re.compile(r"(?i)\w+_proxy|HF_\w+|PIP_(EXTRA_)?INDEX_URL|PIP_TRUSTED_HOST")
+# The user's variables that a container gets unasked: proxies, and the settings of Hugging Face and of pip's index.
+# The others name this machine's files, and mean nothing there.
+_INHERITED_NAMES = re.compile(r"(?i)\w+_proxy|HF_\w+|PIP_(EXTRA_)?INDEX_URL|PIP_TRUSTED_HOST")
 # Puts the job's code before any PYTHONPATH that the image has.
 _CODE_FIRST = 'export PYTHONPATH="/opt/ml/code${PYTHONPATH:+:$PYTHONPATH}"'
 _TOKEN_NAME = "hugging-face-token"  # Of its copy in the host's scratch folder.
@@ -53,12 +54,8 @@ def prepare_container(context: HostContext, staging: Staging, image: str) -> Lau
     engine = cached_engine(plan.config.container_engine)
     _require_one_host_per_machine(plan)
     gpu_flags = engine.gpu_flags(plan.gpus)
-    staging.fetch(overlays=engine.is_podman, as_toolkit=_is_function(plan))
-    staging.run_preflight(interpreter=None)
 
-    mounts: list[Mount] = [Bind(workspace.ml, Path(ML_ROOT), writable=True)]
-    mounts += _mountable(context, staging.mounts)
-    open_to_any_user([workspace.ml, workspace.checkpoints])
+    mounts = _stage_inputs(context, staging, engine)
     has_token = _copy_hugging_face_token(context)
     if has_token:
         mounts.append(Bind(workspace.scratch / _TOKEN_NAME, _TOKEN_IN_CONTAINER, writable=True))
@@ -75,7 +72,7 @@ def prepare_container(context: HostContext, staging: Staging, image: str) -> Lau
         argv = argv[1:]
     container = _container(context, engine, image, flags, mounts)
     check_sizes(variables)
-    cwd = "/opt/ml/code" if _is_function(plan) else ""
+    cwd = "/opt/ml/code" if _is_function(plan) else ""  # Empty keeps the image's own working folder.
     return Launch(program, Command(argv, variables, cwd), container)
 
 
@@ -90,12 +87,15 @@ def container_name(host_folder: Path) -> str:
 def open_to_any_user(folders: Sequence[Path]) -> None:
     """Let any user of the image write in the folders. They lie in the home, which other users cannot enter."""
     for folder in filter(Path.exists, folders):
-        for path in [str(folder), *(entry.path for _, entry in walk(folder) if not entry.is_symlink())]:
-            status = os.stat(path)
-            os.chmod(path, status.st_mode | (0o777 if os.path.isdir(path) else 0o666))
+        contents = [entry.path for _, entry in walk(folder) if not entry.is_symlink()]
+        for path in [str(folder), *contents]:
+            mode = os.stat(path).st_mode
+            for_everyone = 0o777 if os.path.isdir(path) else 0o666
+            os.chmod(path, mode | for_everyone)
 
 
 def _require_one_host_per_machine(plan: HostPlan) -> None:
+    """Raise AttemptFailed if the job has several hosts on this machine, which a network bridge would join."""
     hosts_share_this_machine = len(plan.hosts) > 1 and plan.network.bridged
     if hosts_share_this_machine:
         raise AttemptFailed(
@@ -104,12 +104,45 @@ def _require_one_host_per_machine(plan: HostPlan) -> None:
         )
 
 
+def _stage_inputs(context: HostContext, staging: Staging, engine: Engine) -> list[Mount]:
+    """Fetch and check the job's files, and return the mounts that show them in the container."""
+    workspace = context.workspace
+    # Only podman can mount an overlay. The image's toolkit fetches a script's code, but not a function's.
+    staging.fetch(overlays=engine.is_podman, as_toolkit=_is_function(context.plan))
+    staging.run_preflight(interpreter=None)  # The job's Python is in the image, so its imports go unchecked.
+    mounts: list[Mount] = [Bind(workspace.ml, Path(ML_ROOT), writable=True)]
+    mounts += _mountable(context, staging.mounts)
+    open_to_any_user([workspace.ml, workspace.checkpoints])
+    return mounts
+
+
 def _is_function(plan: HostPlan) -> bool:
-    """Return whether the job runs a function of the SDK's `@remote`, which is a script with no entry point.
+    """Return whether the job runs a function of `trainshed.remote`, which is a script with no entry point.
 
     The image's training toolkit does not start a function, so we do its part: we fetch the code and make the command.
     """
     return isinstance(plan.program, ToolkitScript) and plan.program.entry_point is None
+
+
+def _mountable(context: HostContext, mounts: Sequence[Mount]) -> Iterator[Mount]:
+    """Yield the mounts in forms that an engine can make.
+
+    An input with symbolic links that lead out of its folder comes as an overlay of two folders, the upper one holding
+    corrected links, and a bind for each link's target. An engine's overlay takes only one folder. So such an input is
+    copied instead, together with the targets of its links, and those binds are dropped.
+    """
+    for mount in mounts:
+        if isinstance(mount, Overlay) and len(mount.lowers) > 1:
+            source = mount.lowers[-1]
+            context.reporter.say(f"Copying {source} for the container, since it has links to other folders.")
+            copy = context.workspace.host_path(mount.target)
+            copy_folder(source, copy, home=context.home.root)
+            # The copy lies in the host's /opt/ml, but another input's mount may cover that place.
+            yield Bind(copy, mount.target, writable=True)
+        elif isinstance(mount, Bind) and mount.source == mount.target:
+            continue  # This is the target of an input's link, which the input's copy holds.
+        else:
+            yield mount
 
 
 def _copy_hugging_face_token(context: HostContext) -> bool:
@@ -143,7 +176,7 @@ def _inherited_variables(plan: HostPlan) -> dict[str, str]:
     inherited = {}
     for name, value in plan.passed_variables.items():
         is_asked_for = any(fnmatchcase(name, pattern) for pattern in plan.config.pass_environment)
-        if is_asked_for or (_PASSED.fullmatch(name) and name not in HUGGING_FACE_PATHS):
+        if is_asked_for or (_INHERITED_NAMES.fullmatch(name) and name not in HUGGING_FACE_PATHS):
             inherited[name] = value
     return inherited
 
@@ -174,10 +207,12 @@ def _function_program(context: HostContext) -> Program:
     steps = [step.argv for step in program.steps]
     if program.requirements:
         steps.append(("python", "-m", "pip", "install", "-r", "requirements.txt"))
-    paths = [_CODE_FIRST, *(f'PATH={shlex.quote(each)}:"$PATH"' for each in program.search_first)]
-    script = " && ".join([*paths, *map(shlex.join, steps), f"exec {shlex.join(program.argv)}"])
+    commands = [_CODE_FIRST]
+    commands += [f'PATH={shlex.quote(folder)}:"$PATH"' for folder in program.search_first]
+    commands += [shlex.join(step) for step in steps]
+    commands.append(f"exec {shlex.join(program.argv)}")
     return Program(
-        argv=("/bin/sh", "-c", script),
+        argv=("/bin/sh", "-c", " && ".join(commands)),
         variables=program.variables,
         mounts=(Bind(guest_copy.root, guest_copy.root),),
         is_toolkit=True,
@@ -187,6 +222,7 @@ def _function_program(context: HostContext) -> Program:
 
 def _replaces_entrypoint(plan: HostPlan) -> bool:
     """Return whether the command takes the place of the image's ENTRYPOINT. Otherwise it is that one's arguments."""
+    # `replaces_images` is set if the request names a command to run in place of the image's.
     names_own_entrypoint = isinstance(plan.program, Entrypoint) and plan.program.replaces_images
     return plan.shell or _is_function(plan) or names_own_entrypoint
 
@@ -207,7 +243,7 @@ def _container(
 
 def _host_flags(plan: HostPlan, engine: Engine) -> list[str]:
     """Return the engine's flags for the host's name, network and limits."""
-    addresses = plan.network.addresses or {plan.host: "127.0.0.1"}
+    addresses = plan.network.addresses or {plan.host: "127.0.0.1"}  # A lone host must find its own name too.
     flags = [
         _network_flag(plan, engine),
         f"--hostname={plan.host}",
@@ -244,28 +280,8 @@ def _network_flag(plan: HostPlan, engine: Engine) -> str:
             "If you trust them all, set `publish_model_ports = true` in config.toml."
             ' Otherwise use podman on Linux, with `container_engine = "podman"`.',
         )
+    # The machine's port, between the two colons, is left empty, so the engine picks a free one.
     return f"--publish=127.0.0.1::{server_port(plan)}"
-
-
-def _mountable(context: HostContext, mounts: Sequence[Mount]) -> Iterator[Mount]:
-    """Yield the mounts in forms that an engine can make.
-
-    An engine's overlay takes only one folder, but an input whose symbolic links lead out of its folder comes with two:
-    a folder of corrected links lies over its own. Such an input is copied instead, with the files that its links
-    lead to. So the binds that would show those files, each at its own path, are dropped.
-    """
-    for mount in mounts:
-        if isinstance(mount, Overlay) and len(mount.lowers) > 1:
-            source = mount.lowers[-1]
-            context.reporter.say(f"Copying {source} for the container, since it has links to other folders.")
-            copy = context.workspace.host_path(mount.target)
-            copy_folder(source, copy, home=context.home.root)
-            # The copy lies in the host's /opt/ml, but another input's mount may cover that place.
-            yield Bind(copy, mount.target, writable=True)
-        elif isinstance(mount, Bind) and mount.source == mount.target:
-            continue  # This is the target of an input's link, which the input's copy holds.
-        else:
-            yield mount
 
 
 def _with_plain_source(mount: Mount, scratch: Path) -> Mount:

@@ -51,17 +51,18 @@ class Program(Record, frozen=True, kw_only=True):
     variables: dict[str, str] = {}
     steps: tuple[SetupStep, ...] = ()
     requirements: RequirementsFile | None = None
-    is_toolkit: bool = False  # It is a script or function, started as the training toolkit would.
-    is_built_in: bool = False  # It is our own program: a built-in algorithm, or the model server.
-    is_python_script: bool = False  # It is the command `python SCRIPT`, with no toolkit around it.
-    announcement: str = ""  # Said as it starts.
-    failure_hint: str = ""  # Said if it fails.
+    is_toolkit: bool = False  # A script or function, started as the training toolkit would.
+    is_built_in: bool = False  # Our own program: a built-in algorithm, or the model server.
+    is_python_script: bool = False  # The command `python SCRIPT`, with no toolkit around it.
+    announcement: str = ""  # Told to the user as the program starts.
+    failure_hint: str = ""  # Told to the user if the program fails.
     notices: tuple[str, ...] = ()
     shown: tuple[str, ...] = ()  # The command as its user knows it, if that is not `argv`.
     mounts: tuple[Mount, ...] = ()
     search_first: tuple[str, ...] = ()  # Folders for the front of its PATH.
     fixes_ports: bool = False  # It listens on fixed ports, so it needs a private network.
-    known_imports: tuple[str, ...] = ()  # For a new fork server to load at once.
+    # A warm start forks the job from a fork server, which has its imports loaded. A new server loads these at once.
+    known_imports: tuple[str, ...] = ()
 
     @property
     def may_be_warm(self) -> bool:
@@ -97,7 +98,8 @@ def prepare_program(plan: HostPlan, workspace: Workspace, guest_copy: GuestCopy,
 def waiting_for_shell(program: Program) -> Program:
     """Return the program for `trainshed shell`, whose command only keeps the job alive.
 
-    That command reads from a FIFO, and so ends two seconds after the shell has opened and closed it.
+    That command reads from a FIFO, which the shell holds open for as long as it runs. It then waits two seconds, so
+    that the shell's exit code can reach the user before the job ends.
     """
     waiting = ("/bin/sh", "-c", f"mkfifo {SHELL_FIFO} && echo '{SHELL_READY}' && cat {SHELL_FIFO}; sleep 2")
     command = shown_command(program.shown or program.argv)
@@ -150,10 +152,8 @@ def _toolkit_program(
     script = _with_module_file(script, plan.environment.image, code)
     argv, launch = script_command(plan, script, has_setup_py=(code / "setup.py").exists())
     is_function = launch is None
-    if launch and script.entry_point:
-        failure_hint = _prepare_entry_point(code, script.entry_point, launch) or _requirements_hint(
-            code, launch
-        )
+    if launch and script.entry_point:  # A script has both, and a function has neither.
+        failure_hint = _prepare_entry_point(code, script.entry_point, launch)
     else:
         failure_hint = ""
         argv = ("python", str(guest_copy.function_runner), *argv)
@@ -161,18 +161,18 @@ def _toolkit_program(
 
     variables = script_variables(plan, script, base)
     launcher = distribute(plan, guest_copy, argv, variables)
-    running = f"Running {shown_command(launcher.shown)}" if launcher.shown else _RUN_BY_THE_MASTER
     # A function's runner imports our copies of some libraries, so that both ends of a pickle have one version.
     runner_variables = {"TRAINSHED_LENT_MODULES": str(guest_copy.lent)} if is_function else {}
+    script_file = code / (script.entry_point or "")  # For a function this is no file, and nothing is read.
     program = Program(
         argv=argv,
         variables=variables | runner_variables,
-        announcement="" if is_function else running,
+        announcement="" if is_function else _announcement(launcher),
         steps=installation.steps,
         requirements=installation.cached_requirements,
         is_toolkit=True,
         failure_hint=failure_hint,
-        fixes_ports=fixes_master_port(plan, code / (script.entry_point or "")),
+        fixes_ports=fixes_master_port(plan, script_file),
     )
     return _with_requested_nccl(_launched(program, launcher), plan)
 
@@ -191,15 +191,12 @@ def _with_module_file(script: ToolkitScript, image: str, code: Path) -> ToolkitS
 
 
 def _prepare_entry_point(code: Path, name: str, launch: ScriptLaunch) -> str:
-    """Make the entry point executable if it must be, and return what is likely to make it fail, if anything.
+    """Check the entry point, and make it executable if it must be. Return a hint for the case that it fails, or "".
 
     Raises AttemptFailed if the file is missing, unless the code is installed as a package.
     """
     if launch.installs_package:
-        if "/" not in name:
-            return ""
-        module = name.removesuffix(".py")
-        return f"With a setup.py, the toolkit runs `python -m {module}`, so the name cannot hold a slash."
+        return _package_hint(name)
     path = code / name
     if not path.is_file():
         raise AttemptFailed(
@@ -210,7 +207,15 @@ def _prepare_entry_point(code: Path, name: str, launch: ScriptLaunch) -> str:
         path.chmod(path.stat().st_mode | 0o111)
         if _has_windows_line_endings(path):
             return f"{name} has Windows line endings (CRLF), which a shell cannot read. Convert it with dos2unix."
-    return ""
+    return _requirements_hint(code, launch)
+
+
+def _package_hint(name: str) -> str:
+    """Return a hint if the entry point of a package is a path, which cannot be run as a module, or an empty text."""
+    if "/" not in name:
+        return ""
+    module = name.removesuffix(".py")
+    return f"With a setup.py, the toolkit runs `python -m {module}`, so the name cannot hold a slash."
 
 
 def _missing_file_hint(code: Path, missing: Path) -> str:
@@ -229,8 +234,7 @@ def _has_windows_line_endings(path: Path) -> bool:
 
 def _requirements_hint(code: Path, launch: ScriptLaunch) -> str:
     """Return a hint if the code has a requirements.txt that the toolkit ignores, or else an empty text."""
-    installs_something = launch.installs_requirements or launch.installs_package
-    if not installs_something and (code / "requirements.txt").is_file():
+    if not launch.installs_requirements and (code / "requirements.txt").is_file():
         return "As on AWS, requirements.txt is not installed for a shell entry point."
     return ""
 
@@ -246,7 +250,7 @@ def _plan_installation(
     wants_requirements = requirements.is_file() and (launch is None or launch.installs_requirements)
     pip = ("python", "-m", "pip", "install")
 
-    if launch and script.entry_point and launch.installs_package:
+    if launch and launch.installs_package:
         also = ("-r", "requirements.txt") if wants_requirements else ()
         return _Installation((*setup, SetupStep((*pip, ".", *also), "InstallModuleError")))
     if not wants_requirements:
@@ -260,23 +264,44 @@ def _plan_installation(
     return _Installation(steps=(), cached_requirements=cached)
 
 
+def _announcement(launcher: Launcher) -> str:
+    """Return what the user is told as a script starts."""
+    if launcher.shown:
+        return f"Running {shown_command(launcher.shown)}"
+    return _RUN_BY_THE_MASTER  # This host has no command of its own, and waits for the master's.
+
+
+def _launched(program: Program, launcher: Launcher) -> Program:
+    """Return the program with the launcher's command in place of its own."""
+    return replace(
+        program,
+        argv=launcher.argv,
+        shown=launcher.shown,
+        variables=program.variables | launcher.variables,
+        mounts=launcher.mounts,
+        search_first=launcher.search_first,
+        fixes_ports=program.fixes_ports or launcher.fixes_ports,
+        notices=launcher.notices,
+    )
+
+
 def _with_requested_nccl(program: Program, plan: HostPlan) -> Program:
     """Let the request's NCCL settings win over the toolkit's, which suit AWS's network and not the user's.
 
     NCCL is NVIDIA's library for traffic between GPUs. A strict job behaves as on AWS, so it only gets a notice.
     """
-    requested = {
+    overwritten = {
         name: value
         for name, value in plan.variables.items()
-        if name.startswith("NCCL_") and program.variables.get(name, value) != value
+        if name.startswith("NCCL_") and name in program.variables and program.variables[name] != value
     }
-    if not requested:
+    if not overwritten:
         return program
-    names = ", ".join(sorted(requested))
+    names = ", ".join(sorted(overwritten))
     if plan.strict:
         notice = f"As on AWS, the training toolkit overwrites the job's own {names}."
         return replace(program, notices=(*program.notices, notice))
-    return replace(program, variables=program.variables | requested)
+    return replace(program, variables=program.variables | overwritten)
 
 
 def _server_program(plan: HostPlan, command: Entrypoint, workspace: Workspace, base: str) -> Program:
@@ -320,6 +345,7 @@ def _own_server_program(plan: HostPlan, command: Entrypoint, base: str) -> Progr
 
 
 def _built_in_program(plan: HostPlan, algorithm: Algorithm, base: str) -> Program:
+    """Return our implementation of a built-in algorithm. The image's tag tells it which version is asked for."""
     real_gpus = [gpu for gpu in plan.gpus if not gpu.fake]
     argv = ["python", "-m", algorithm.module, _image_tag(plan), f"--gpus={len(real_gpus)}"]
     if plan.checkpoints:
@@ -362,20 +388,6 @@ def _with_spark(program: Program, plan: HostPlan, guest_copy: GuestCopy, configu
         program,
         variables=program.variables | spark_variables,
         search_first=(*program.search_first, str(guest_copy.spark_submit.parent)),
-    )
-
-
-def _launched(program: Program, launcher: Launcher) -> Program:
-    """Return the program with the launcher's command in place of its own."""
-    return replace(
-        program,
-        argv=launcher.argv,
-        shown=launcher.shown,
-        variables=program.variables | launcher.variables,
-        mounts=launcher.mounts,
-        search_first=launcher.search_first,
-        fixes_ports=program.fixes_ports or launcher.fixes_ports,
-        notices=launcher.notices,
     )
 
 

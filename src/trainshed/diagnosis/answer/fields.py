@@ -1,8 +1,8 @@
 """Finds the names, numbers and places in a log that a fix can use. `wording.py` asks for them by name.
 
-A field is a name in braces in a rule's summary or fix. For example, if the log has "batch_size=64", then
-`{batch_size}` is "64" and `{half_batch_size}` is "32". A field's value comes from the first of these that
-has it:
+A rule describes one known failure: a pattern for its error, a summary and a fix. A field is a name in braces in the
+summary or the fix. For example, if the log has "batch_size=64", then `{batch_size}` is "64" and `{half_batch_size}` is
+"32". A field's value comes from the first of these that has it:
 
 1. What the caller gives, such as the named groups of the rule's pattern, and `message`, the error's text.
 2. The traceback, in `traceback_fields.py`.
@@ -15,7 +15,6 @@ switch a sentence on.
 
 import functools
 import posixpath
-import re
 from collections.abc import Sequence
 from typing import Literal
 
@@ -28,20 +27,18 @@ from trainshed.model.diagnosis import Frame
 
 # Names that projects give to their own modules.
 _OWN_NAMES = frozenset(
-    re.split(
-        " ",
-        "src lib libs utils util common core config configs data dataset model models modules network "
-        "networks nets scripts tools train trainer training helpers layers losses custom main",
-    )
+    """
+    src lib libs utils util common core config configs data dataset model models modules network
+    networks nets scripts tools train trainer training helpers layers losses custom main
+    """.split()  # noqa: SIM905
 )
 # Packages that many training scripts import.
 _PUBLIC_NAMES = frozenset(
-    re.split(
-        " ",
-        "torch torchvision torchaudio tensorflow keras jax flax numpy pandas scipy matplotlib seaborn tqdm "
-        "transformers datasets accelerate peft trl deepspeed lightning wandb tensorboard tensorboardX timm einops "
-        "xgboost lightgbm joblib h5py nltk gym gymnasium omegaconf boto3 requests evaluate torchmetrics",
-    )
+    """
+    torch torchvision torchaudio tensorflow keras jax flax numpy pandas scipy matplotlib seaborn tqdm
+    transformers datasets accelerate peft trl deepspeed lightning wandb tensorboard tensorboardX timm einops
+    xgboost lightgbm joblib h5py nltk gym gymnasium omegaconf boto3 requests evaluate torchmetrics
+    """.split()  # noqa: SIM905
 )
 
 
@@ -51,7 +48,11 @@ class Fields:
     def __init__(
         self, given: dict[str, str], users_last: Frame | None, frames: Sequence[Frame], lines: Sequence[Line]
     ) -> None:
-        """`given` are the fields known already. `users_last` is the last frame in the user's code, of all `frames`."""
+        """Take the fields that are known already, which are `given`, and add those of the traceback.
+
+        `frames` are the traceback's steps, and `users_last` is the last of them that is in the user's own code.
+        `lines` are the whole log.
+        """
         self._lines = lines
         self._users_file = users_last.file if users_last else ""
         # The fields so far, to which `get` adds. An empty text means that the field is known to have no value.
@@ -69,8 +70,8 @@ class Fields:
         return "\n".join(line.text for line in self._lines)
 
     def _from_other_fields(self, name: str) -> str | None:
-        """Return a field that follows from others, or None."""
-        return self._about_module(name) or self._from_message(name) or self._worked_out(name)
+        """Return a field that follows from others, or None. Each of the three methods knows its own names."""
+        return self._about_module(name) or self._from_message(name) or self._computed(name)
 
     def _about_module(self, name: str) -> str | None:
         """Return a field about the `module` that the rule's pattern has found, such as sklearn.svm, or None."""
@@ -79,12 +80,13 @@ class Fields:
             return package_of(top_module) or top_module  # As pip knows it, such as scikit-learn.
         if name == "own_module" and (module := self.get("module")):
             return module if self._origin(module) == "own" else None
-        if name == "any_module" and (module := self.get("module")):
+        if name == "any_module" and (module := self.get("module")):  # It may be the user's or a package's.
             return module if self._origin(module) == "unclear" else None
         if name == "package_version" and (package := self.get("package")):
             return installed_version(package, self._text)
         if name == "importer":  # The last library in the traceback, other than the package in question.
-            others = [each for each in self._values["libraries"].split() if each != self.get("package")]
+            libraries = self._values["libraries"].split()  # The package of each frame that is in one.
+            others = [each for each in libraries if each != self.get("package")]
             return others[-1] if others else None
         return None
 
@@ -93,7 +95,9 @@ class Fields:
         top_module = module.partition(".")[0]
         if top_module in _OWN_NAMES or f"/{top_module}/" in self._users_file:
             return "own"
-        if top_module in _PUBLIC_NAMES or package_of(top_module) or self.get("library"):
+        if top_module in _PUBLIC_NAMES or package_of(top_module):
+            return "public"
+        if self.get("library"):  # It was a library, and not the user's code, that wanted the module.
             return "public"
         return "unclear"
 
@@ -108,16 +112,16 @@ class Fields:
             return "TypeError"
         return None
 
-    def _worked_out(self, name: str) -> str | None:
+    def _computed(self, name: str) -> str | None:
         """Return a field that is computed from one other, or None.
 
         `batch_size` and `workers` may stand anywhere in the log. The rule's pattern finds `path`, `port` and
         `versions`.
         """
-        if name == "half_batch_size" and int(self.get("batch_size") or 0) > 1:
-            return str(int(self._values["batch_size"]) // 2)
-        if name == "half_workers" and int(self.get("workers") or 0) > 1:
-            return str(int(self._values["workers"]) // 2)
+        if name == "half_batch_size":
+            return self._half_of("batch_size")
+        if name == "half_workers":
+            return self._half_of("workers")
         if name == "single_batch" and self.get("batch_size") == "1":
             return "1"
         if name == "folder" and (path := self.get("path")):
@@ -127,3 +131,8 @@ class Fields:
         if name == "newest_version" and (versions := self.get("versions")):  # Such as "1.0, 1.1, 2.0".
             return versions.split(", ")[-1]
         return None
+
+    def _half_of(self, name: str) -> str | None:
+        """Return half of a field's number, or None if it has no value or is too small to halve."""
+        number = int(self.get(name) or 0)
+        return str(number // 2) if number > 1 else None

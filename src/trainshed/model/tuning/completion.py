@@ -2,6 +2,8 @@
 
 `service/controllers/tuning/controller.py` asks these questions. A trial is one training job of the tuning job, and
 its result is its final value of the objective. `spec.loss` gives a result the sign that makes lower better.
+
+A tuning job has one or more training job definitions. Each trial is made from one, and holds that one's index.
 """
 
 from collections.abc import Sequence
@@ -11,21 +13,23 @@ from trainshed.model.jobs.job import Status
 from trainshed.model.tuning.records import TuningOutcome, TuningSpec, TuningTrial, best_trial
 
 MIN_IMPROVEMENT = 0.01  # As a share of the best result so far.
-MAX_FALSE_STARTS = 5  # So many trials in a row that never got to train end the tuning job.
-# A search has converged after this many results without an improvement, or more if it has many ranges.
+# A false start is a trial that failed before it could train. So many in a row end the tuning job.
+MAX_FALSE_STARTS = 5
+# A search has converged after the greater of these numbers of results without an improvement.
 _MIN_RESULTS_TO_CONVERGE = 10
-_RESULTS_PER_DIMENSION = 5
+_RESULTS_PER_HYPERPARAMETER = 5  # For each hyperparameter that is tuned.
 
 
 def count_not_improving(spec: TuningSpec, trials: Sequence[TuningTrial]) -> int:
     """Return how many results have come in since the last one that was better by MIN_IMPROVEMENT."""
+    # Pairs of a trial's end and its loss, so that they sort by time.
     oldest_first = sorted(
         (trial.ended_at or 0, spec.loss(trial.objective)) for trial in trials if trial.objective is not None
     )
     best = None
     count = 0
     for _ended_at, loss in oldest_first:
-        if best is None or (loss < best and best - loss >= MIN_IMPROVEMENT * abs(best)):
+        if best is None or _improves(loss, best):
             best = loss
             count = 0
         else:
@@ -35,8 +39,8 @@ def count_not_improving(spec: TuningSpec, trials: Sequence[TuningTrial]) -> int:
 
 def has_converged(spec: TuningSpec, trials: Sequence[TuningTrial]) -> bool:
     """Return whether so many results have brought no improvement that the search counts as finished."""
-    dimensions = sum(len(definition.ranges) for definition in spec.definitions)
-    needed = max(_MIN_RESULTS_TO_CONVERGE, _RESULTS_PER_DIMENSION * dimensions)
+    hyperparameters = sum(len(definition.ranges) for definition in spec.definitions)
+    needed = max(_MIN_RESULTS_TO_CONVERGE, _RESULTS_PER_HYPERPARAMETER * hyperparameters)
     return count_not_improving(spec, trials) >= needed
 
 
@@ -60,11 +64,8 @@ def reason_to_give_up(spec: TuningSpec, trials: Sequence[TuningTrial]) -> str | 
 
     They would be if, for each of the training job definitions, the latest MAX_FALSE_STARTS trials could not even train.
     """
-    for definition in range(len(spec.definitions)):
-        newest_first = (trial for trial in reversed(trials) if trial.definition == definition)
-        latest = list(islice(newest_first, MAX_FALSE_STARTS))
-        if len(latest) < MAX_FALSE_STARTS or not all(trial.never_trained for trial in latest):
-            return None
+    if not all(_keeps_failing_to_start(index, trials) for index in range(len(spec.definitions))):
+        return None
     last = next(trial for trial in reversed(trials) if trial.never_trained)
     return (
         f"{MAX_FALSE_STARTS} training jobs in a row could not train, so the other"
@@ -73,17 +74,29 @@ def reason_to_give_up(spec: TuningSpec, trials: Sequence[TuningTrial]) -> str | 
 
 
 def final_outcome(spec: TuningSpec, decided: TuningOutcome, trials: Sequence[TuningTrial]) -> TuningOutcome:
-    """Return the outcome that the controller has `decided` on, or a failure if it is Completed with no result."""
+    """Return the outcome that the controller has `decided` on. Completed becomes Failed if no trial has a result."""
     if decided.status is not Status.COMPLETED or best_trial(spec, trials):
         return decided
     cause = _why_no_result(spec, decided, trials)
     return TuningOutcome(Status.FAILED, f"No training job gave a value for the objective. {cause}")
 
 
+def _improves(loss: float, best: float) -> bool:
+    """Return whether a loss is lower than the best by MIN_IMPROVEMENT. If the best is 0, any lower one is."""
+    return loss < best and best - loss >= MIN_IMPROVEMENT * abs(best)
+
+
+def _keeps_failing_to_start(definition_index: int, trials: Sequence[TuningTrial]) -> bool:
+    """Return whether a definition's latest MAX_FALSE_STARTS trials were all false starts."""
+    newest_first = (trial for trial in reversed(trials) if trial.definition == definition_index)
+    latest = list(islice(newest_first, MAX_FALSE_STARTS))
+    return len(latest) == MAX_FALSE_STARTS and all(trial.never_trained for trial in latest)
+
+
 def _why_no_result(spec: TuningSpec, decided: TuningOutcome, trials: Sequence[TuningTrial]) -> str:
     """Return the likeliest reason why no trial has a result."""
     for trial in trials:
-        if trial.metric_notice:  # It says why the matches of the objective's regex gave no result.
+        if trial.metric_notice:  # The objective's regex matched, and the notice says what was wrong.
             return f"The regex matched in {trial.name}, but gave no final number. {trial.metric_notice}"
     for trial in trials:
         if trial.status is Status.COMPLETED:

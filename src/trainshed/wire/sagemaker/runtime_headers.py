@@ -14,19 +14,25 @@ MAX_HEADER_LENGTH = 1024
 PREFIX = "X-Amzn-SageMaker-"
 INFERENCE_ID = f"{PREFIX}Inference-Id"
 TARGET_MODEL = f"{PREFIX}Target-Model"
-_VARIANT = "x-Amzn-Invoked-Production-Variant"
+_VARIANT = "x-Amzn-Invoked-Production-Variant"  # Tells the client which variant of the endpoint answered.
 # The headers that ask for a feature which trainshed lacks, each with that feature's name.
 _UNSERVED_HEADERS = {
     f"{PREFIX}Inference-Component": "inference components",
     f"{PREFIX}Session-Id": "stateful sessions",
     f"{PREFIX}Enable-Explanations": "explanations",
 }
-# The request's headers that reach the container, each with the name that it has there.
-_PASSED = {name: name for name in (CUSTOM_ATTRIBUTES, INFERENCE_ID, TARGET_MODEL, f"{PREFIX}Prefix-Aware-Id")}
-# The three operations spell Content-Type and Accept differently.
-PASSED_BY_INVOKE = {**_PASSED, "Content-Type": "Content-Type", "Accept": "Accept"}
-PASSED_BY_STREAM = {**_PASSED, "Content-Type": "Content-Type", f"{PREFIX}Accept": "Accept"}
-PASSED_BY_ASYNC = {**_PASSED, f"{PREFIX}Content-Type": "Content-Type", f"{PREFIX}Accept": "Accept"}
+
+# Each table below has the request's headers that reach the container, each with the name that it has there.
+_PASSED_BY_ALL = {
+    CUSTOM_ATTRIBUTES: CUSTOM_ATTRIBUTES,
+    INFERENCE_ID: INFERENCE_ID,
+    TARGET_MODEL: TARGET_MODEL,
+    f"{PREFIX}Prefix-Aware-Id": f"{PREFIX}Prefix-Aware-Id",
+}
+# InvokeEndpoint, InvokeEndpointWithResponseStream and InvokeEndpointAsync spell Content-Type and Accept differently.
+PASSED_BY_INVOKE = {**_PASSED_BY_ALL, "Content-Type": "Content-Type", "Accept": "Accept"}
+PASSED_BY_STREAM = {**_PASSED_BY_ALL, "Content-Type": "Content-Type", f"{PREFIX}Accept": "Accept"}
+PASSED_BY_ASYNC = {**_PASSED_BY_ALL, f"{PREFIX}Content-Type": "Content-Type", f"{PREFIX}Accept": "Accept"}
 
 
 def refuse_unserved_features(call: Call) -> None:
@@ -47,7 +53,7 @@ def request_header(call: Call, name: str) -> str | None:
 
 
 def passed_headers(call: Call, passed: Mapping[str, str]) -> dict[str, str]:
-    """Return the headers for the container. `passed` maps a name in the request to its name there."""
+    """Return the headers for the container. `passed` is one of the `PASSED_BY_` tables."""
     headers = {}
     for name, name_in_container in passed.items():
         value = request_header(call, name)

@@ -8,6 +8,8 @@ from trainshed.agent.environments.requirements.parser import Requirements
 from trainshed.model.jobs.ending import EndingKind
 from trainshed.model.jobs.errors import AttemptFailed
 
+_MAX_QUOTED_CHARACTERS = 400
+_MAX_NAMED_PACKAGES = 10
 _DISK_FULL = "the disk is full"
 # What pip's log says when it gives up, the most telling first. Each pattern comes with the reason to give the user,
 # which `str.format` fills with the pattern's groups.
@@ -23,7 +25,9 @@ _FAILURES = (
     # pip names the package on the next line, after four spaces.
     (r"THESE PACKAGES DO NOT MATCH THE HASHES.*\n.*? {4}(\S+)", "the hash of {} does not match"),
 )
+# A hint for a job with network isolation. installer.py gives it too.
 SUPPLY_A_WHEEL = "Make a wheel with `pip wheel`, put it in the source folder, and name it in the file."
+# A hint for a job that sets the variable for AWS CodeArtifact, which is a private package index.
 _NAME_THE_REPOSITORY = (
     f"{CODEARTIFACT} names a repository on AWS, which a job here cannot log in to."
     " Give its address in PIP_INDEX_URL, or unset the variable to use PyPI."
@@ -39,7 +43,10 @@ def pip_failure(
     index_unreachable: bool,
     network_isolation: bool,
 ) -> AttemptFailed:
-    """Return the error for a failed pip run, with the reason that its log gives."""
+    """Return the error for a failed pip run, with the reason that its log gives.
+
+    `file_name` is the name of the requirements file, and `requirements` is what that file asks for.
+    """
     text = log.read_text(encoding="utf-8", errors="replace") if log.exists() else ""
     # Remove the time stamp that starts each line of pip's log.
     messages = re.sub(r"^\d{4}-\S+ ", "", text, flags=re.M)
@@ -61,7 +68,7 @@ def pip_failure(
 
 def fit_for_message(text: str) -> str:
     """Return the text cut short, with the login hidden in any URL such as `https://user:password@host`."""
-    return LOGIN_IN_URL.sub("://****@", text)[:400]
+    return LOGIN_IN_URL.sub("://****@", text)[:_MAX_QUOTED_CHARACTERS]
 
 
 def _reason_in(messages: str, requirements: Requirements) -> str:
@@ -69,8 +76,15 @@ def _reason_in(messages: str, requirements: Requirements) -> str:
     for pattern, template in _FAILURES:
         if found := re.search(pattern, messages):
             return template.format(*found.groups())
-    # The failure is not a known one. Name the last package that pip began to work on, and quote its first error.
+    return _unknown_reason(messages, requirements)
+
+
+def _unknown_reason(messages: str, requirements: Requirements) -> str:
+    """Return a reason that names the last package that pip began to work on, and quotes pip's first error."""
     started = re.findall(r"^(?:Collecting|Processing|Obtaining) (\S+)", messages, re.M)
+    subject = started[-1] if started else ", ".join(requirements.packages[:_MAX_NAMED_PACKAGES])
+    # `ERROR: Exception:` says nothing. It is only the heading of a traceback.
     errors = re.findall(r"^\s*(?:ERROR|error): (?!Exception:)(.+)", messages, re.M)
-    subject = started[-1] if started else ", ".join(requirements.packages[:10])
-    return f"pip failed on {subject}" + (f": {errors[0].rstrip('.')}" if errors else "")
+    if errors:
+        return f"pip failed on {subject}: {errors[0].rstrip('.')}"
+    return f"pip failed on {subject}"

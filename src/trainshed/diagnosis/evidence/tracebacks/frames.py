@@ -2,6 +2,9 @@
 
 A frame is one step of a traceback, such as `File "train.py", line 3, in main`. Frames are listed outermost first, so
 the last one is where the exception was raised. `finder.py` collects them with the patterns here.
+
+A rule describes one known failure. If it has a `last_frame` pattern, it fits only a traceback that ends in such a
+place. `last_places` gives the places that the pattern is tried on.
 """
 
 import re
@@ -28,7 +31,8 @@ _LIBRARY = re.compile(
     r"(?:site|dist)-packages[/\\]"
     r"|[/\\]lib(?:64)?[/\\]python[\d.]*[/\\]"  # The standard library: `/usr/lib/python3.10/os.py`
     r"|[/\\]Python\d*[/\\][Ll]ib[/\\]"  # The same on Windows: `C:\Python310\Lib\os.py`
-    r"|^<(?!ipython|stdin|dynamic-code)"  # No file, as in `<frozen runpy>`. These three hold the user's code.
+    # Code with no file, such as `<frozen runpy>`. But `<ipython...>`, `<stdin>` and `<dynamic-code...>` are the user's.
+    r"|^<(?!ipython|stdin|dynamic-code)"
     r"|\.(?:pyx|pxi)$"  # Cython.
     r"|[/\\]bin[/\\][\w-]+$"  # An installed command: `/opt/conda/bin/torchrun`
     r"|/trainshed/(?:guest|image-packages)/"
@@ -44,21 +48,27 @@ def users_frame(frames: Sequence[Frame]) -> Frame | None:
 
 
 def place_of(frame: Frame) -> str:
-    """Return "file:function", which a rule's `last_frame` is matched against."""
+    """Return a frame's place, such as "train.py:main"."""
     return f"{frame.file}:{frame.function}"
 
 
 def last_places(frames: Sequence[Frame]) -> list[str]:
-    """Return "file:function" for each frame that a rule's `last_frame` may match.
+    """Return the places that count as the end of a traceback.
 
-    They are the last frame, the last one of the user's code or of an installed package, and any of SageMaker Debugger
-    near the end.
+    They are those of the last frame, of the last one in the user's code or in an installed package, and of SageMaker
+    Debugger's frames near the end. The second is the caller, when the exception came from the standard library.
     """
+    # An installed package lies in site-packages or dist-packages.
     of_user_or_package = [
         frame for frame in frames if "-packages" in frame.file or not _LIBRARY.search(frame.file)
     ]
+    return [place_of(frame) for frame in (*frames[-1:], *of_user_or_package[-1:], *_debugger_frames(frames))]
+
+
+def _debugger_frames(frames: Sequence[Frame]) -> list[Frame]:
+    """Return SageMaker Debugger's frames near the end, unless the user's own code raised the exception."""
     # The debugger, smdebug, calls back into the framework, so its own frame is seldom the very last.
-    of_debugger = [frame for frame in frames[-_DEBUGGER_DEPTH:] if "smdebug" in frame.file]
-    if of_debugger and users_frame(frames[-1:]):  # The user's own code raised the exception.
-        of_debugger = []
-    return [place_of(frame) for frame in (*frames[-1:], *of_user_or_package[-1:], *of_debugger)]
+    found = [frame for frame in frames[-_DEBUGGER_DEPTH:] if "smdebug" in frame.file]
+    if found and users_frame(frames[-1:]):
+        return []
+    return found
