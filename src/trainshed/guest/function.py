@@ -4,15 +4,16 @@
 2. It calls the function.
 3. It writes the outcome, which is the pickled value or exception, into the job's output folder.
 
-A call and an outcome each travel in an envelope: an HMAC, a line of JSON (the header) and a pickle. The HMAC
+A call and an outcome each travel in an envelope: an HMAC, a line of JSON (the header) and pickled data. The HMAC
 is a signature with the job's key. Loading a pickle runs code, so neither side loads one that is not signed.
-The client imports this module for that format.
+The caller's side, `client/function/`, imports this module for that format.
 
 Under a launcher such as torchrun, several processes run the call. Each has a number, its rank. Only rank 0's
-value is kept.
+value is kept, but every rank reports its failure.
 
 The agent copies this file alone into a folder for the job to run, so it imports no other file of ours. Its parts
-are the envelope, the running of the call, and the pickling of an exception.
+are the envelope, the running of the call, and the pickling of an exception. Modules that only a failure needs are
+imported where they are used, to keep the start quick.
 """
 
 from __future__ import annotations
@@ -30,23 +31,60 @@ import types
 import zlib
 from typing import Any, NamedTuple
 
-CALL_CHANNEL = "function_call"  # Carries a call that is too large for the request.
+# How a call arrives. A small one is cut into hyperparameters, each named by this prefix and a number.
+CALL_PIECE = "sagemaker_function_call_"
+# One that is too large for the request is the file CALL_FILE in the channel CALL_CHANNEL.
+CALL_CHANNEL = "function_call"
 CALL_FILE = "call"
-CALL_PIECE = "sagemaker_function_call_"  # With a number: a hyperparameter that carries part of a call.
 KEY_FILE = "function.key"  # In /opt/ml/input/config. It holds the key that signs the envelopes.
-OUTCOME_FILE = ".function-outcome"  # Under a launcher, other ranks than 0 add "-<rank>", if they fail.
-IN_FUNCTION_VARIABLE = "TRAINSHED_IN_FUNCTION"  # Tells the client library that it runs inside a call.
-RANKED_VARIABLE = "TRAINSHED_FUNCTION_RANKED"  # Set when a launcher has set RANK.
-SPARK_PARAMETER = "sagemaker_function_spark"  # The options for smspark-submit.
-# What follows this in the log reaches the caller as an exception.
+# A hyperparameter with the options for smspark-submit. The agent reads it.
+SPARK_PARAMETER = "sagemaker_function_spark"
+
+# How an outcome leaves. Rank 0 writes this file. Another rank writes ".function-outcome-<rank>", and only if it fails.
+OUTCOME_FILE = ".function-outcome"
+# This line precedes a failure's traceback in the log. The client stops showing the log there, and raises the exception.
 FAILURE_MARK = "[trainshed] The call failed.\n"
+
+IN_FUNCTION_VARIABLE = "TRAINSHED_IN_FUNCTION"  # Tells the client library that it runs inside a call.
+RANKED_VARIABLE = "TRAINSHED_FUNCTION_RANKED"  # Set by the agent if a launcher gives each process its RANK.
 PYTHON = "{}.{}".format(*sys.version_info)  # Such as "3.11". A pickled function needs the same on both sides.
 
 _MAC_BYTES = 32  # The length of an HMAC with SHA-256.
+_STDERR = 2  # The descriptor reaches the log even if the function has replaced `sys.stderr`.
 
 
 class Tampered(Exception):
     """An envelope's HMAC does not match."""
+
+
+class _Problem(Exception):
+    """A failure that leaves no exception of the function's for the caller to raise.
+
+    The call cannot be loaded, the function calls `sys.exit`, or its outcome cannot be pickled. `kind` is a fixed word,
+    for which `client/function/outcome.py` has a message.
+    """
+
+    def __init__(self, kind: str, detail: str = "") -> None:
+        super().__init__(f"{kind.replace('_', ' ')}: {detail}" if detail else kind)
+        self.header = {"problem": kind, "detail": detail}
+
+
+class _Call(NamedTuple):
+    """A call, as it comes out of its envelope."""
+
+    function: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    # The functions and classes of the caller's script (its `__main__`) that the call uses, by name.
+    callers_main: dict[str, Any]
+    origins: dict[str, str]  # For each uploaded file or folder, its path on the caller's machine.
+
+
+class _Outcome(NamedTuple):
+    """What the caller gets back."""
+
+    failure: dict[str, Any]  # The envelope's header. It says what went wrong, and is empty if nothing did.
+    pickled: bytes  # The value or the exception. It is empty after a `_Problem`.
 
 
 def seal(key: str, purpose: str, header: dict[str, Any], pickled: bytes) -> bytes:
@@ -75,35 +113,6 @@ def describe_error(error: BaseException) -> str:
     return "".join(traceback.format_exception_only(type(error), error)).strip()
 
 
-class _Problem(Exception):
-    """A failure that is not the function's own: the call cannot be loaded, or its outcome cannot be pickled.
-
-    `kind` is a fixed word, for which the client has a message.
-    """
-
-    def __init__(self, kind: str, detail: str = "") -> None:
-        super().__init__(f"{kind.replace('_', ' ')}: {detail}" if detail else kind)
-        self.header = {"problem": kind, "detail": detail}
-
-
-class _Call(NamedTuple):
-    """A call, as it comes out of its envelope."""
-
-    function: Any
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    # What the function and its arguments use of the caller's `__main__`, by name.
-    callers_main: dict[str, Any]
-    origins: dict[str, str]  # For each uploaded file or folder, its path on the caller's machine.
-
-
-class _Outcome(NamedTuple):
-    """What the caller gets back."""
-
-    failure: dict[str, Any]  # The envelope's header. It says what went wrong, and is empty if nothing did.
-    pickled: bytes  # The value or the exception. It is empty after a `_Problem`.
-
-
 def main() -> int:
     """Run the call, write its outcome, and return the exit code."""
     _prepare_process()
@@ -120,6 +129,7 @@ def main() -> int:
         failure = {**problem.header, "traceback": _log_traceback(problem.__cause__ or problem)}
         outcome = _Outcome(failure, pickled=b"")
     if outcome.failure:
+        # If several ranks fail, the caller goes by the time to choose which failure to raise.
         outcome.failure.update(rank=int(rank), failed_at=time.time())
 
     # A child that the function forked may come back here too, and writes nothing.
@@ -152,19 +162,18 @@ def _run(key: str, *, keeps_value: bool) -> _Outcome:
     call = _load_call(key)
     # The paths are made absolute now, since the function may change the working folder.
     origins = {os.path.abspath(name): path for name, path in call.origins.items()}
-    # Plain pickle, as in `torch.save` and multiprocessing, finds a script's classes and functions by name in
-    # `__main__`. A process that multiprocessing spawns runs that module's `__file__`: see the end of this file.
-    sys.modules["__main__"] = types.ModuleType("__main__")
-    vars(sys.modules["__main__"]).update(call.callers_main, __file__=__file__)
+    _replace_main_module(call.callers_main)
     try:
         value = call.function(*call.args, **call.kwargs)
     except SystemExit as error:
         raise _Problem("exit", repr(error.code)) from error
     except BaseException as error:
         if error.__traceback__:
-            error.__traceback__ = error.__traceback__.tb_next  # Without this frame.
+            # Drop this frame, so that the traceback starts in the user's function.
+            error.__traceback__ = error.__traceback__.tb_next
         pickled = _pickle_exception(error, origins)
-        return _Outcome({"raised": describe_error(error), "traceback": _log_traceback(error)}, pickled)
+        failure = {"raised": describe_error(error), "traceback": _log_traceback(error)}
+        return _Outcome(failure, pickled)
     try:
         return _Outcome(failure={}, pickled=_borrow("cloudpickle").dumps(value if keeps_value else None))
     except Exception as error:
@@ -172,7 +181,7 @@ def _run(key: str, *, keeps_value: bool) -> _Outcome:
 
 
 def _load_call(key: str) -> _Call:
-    """Check the call's signature and its version of Python, and load the two pickles in its envelope."""
+    """Check the call's signature and its version of Python, and unpickle it."""
     try:
         header, stream = unseal(key, "call", _read_call())
     except Tampered:
@@ -180,7 +189,7 @@ def _load_call(key: str) -> _Call:
     if header["python"] != PYTHON:
         raise _Problem("other_python", f"Python {PYTHON} at {sys.executable}")
     _borrow("cloudpickle")  # The pickle imports it by name, and must find the agent's copy.
-    unpickler = pickle.Unpickler(stream)
+    unpickler = pickle.Unpickler(stream)  # The stream holds two pickles, one after the other.
     try:
         function, args, kwargs = unpickler.load()
         callers_main = unpickler.load()
@@ -199,7 +208,8 @@ def _read_call() -> bytes:
     pieces = [values[name] for name in sorted(values) if name.startswith(CALL_PIECE)]
     try:
         # Each piece is a JSON string. Joined, they are the envelope, compressed and then in base64.
-        return zlib.decompress(base64.b64decode("".join(map(json.loads, pieces))))
+        encoded = "".join(json.loads(piece) for piece in pieces)
+        return zlib.decompress(base64.b64decode(encoded))
     except (ValueError, zlib.error):
         raise _Problem("tampered") from None
 
@@ -222,19 +232,30 @@ def _borrow(name: str) -> Any:
         sys.path.remove(lent)
 
 
+def _replace_main_module(callers_main: dict[str, Any]) -> None:
+    """Put a module with the caller's functions and classes in the place of `__main__`.
+
+    Plain pickle, as in `torch.save` and multiprocessing, looks there for whatever a script has defined.
+    """
+    module = types.ModuleType("__main__")
+    # A process that multiprocessing spawns starts by running `__main__.__file__`. The end of this file serves it.
+    vars(module).update(callers_main, __file__=__file__)
+    sys.modules["__main__"] = module
+
+
 def _log_traceback(error: BaseException) -> str:
     """Put the traceback in the log, for `trainshed why`, and return it."""
     import contextlib
 
-    text = _format(error)
+    text = _traceback_text(error)
     with contextlib.suppress(OSError, ValueError, AttributeError):  # The function may have closed stdout.
         sys.stdout.flush()
-    with contextlib.suppress(OSError), open(2, "wb", closefd=False) as log:
+    with contextlib.suppress(OSError), open(_STDERR, "wb", closefd=False) as log:
         log.write((FAILURE_MARK + text).encode(errors="backslashreplace"))
     return text
 
 
-def _format(error: BaseException) -> str:
+def _traceback_text(error: BaseException) -> str:
     import traceback
 
     return "".join(traceback.format_exception(type(error), error, error.__traceback__))
@@ -259,7 +280,7 @@ def _name_lingering_threads() -> None:
         ends_at_exit = thread.daemon or thread.name == "MainThread" or thread in pool_threads
         if not ends_at_exit:
             remark = f"[trainshed] The function has ended, and the job waits for its thread {thread.name}.\n"
-            os.write(2, remark.encode(errors="backslashreplace"))
+            os.write(_STDERR, remark.encode(errors="backslashreplace"))
 
 
 # The rest of the functions carry an exception to the caller. Plain pickle would drop its traceback and its chain,
@@ -269,7 +290,7 @@ def _name_lingering_threads() -> None:
 def _pickle_exception(error: BaseException, origins: dict[str, str]) -> bytes:
     """Pickle the exception with its chain and tracebacks, or raise _Problem.
 
-    If the first try fails, the fault may lie in the chain. So the chain is replaced by its text, for a second try.
+    `origins` maps the job's paths to the caller's, for the tracebacks.
     """
     pickler_class = _exception_pickler_class(origins)
 
@@ -284,11 +305,9 @@ def _pickle_exception(error: BaseException, origins: dict[str, str]) -> bytes:
     except Exception as failure:
         if earlier is None:
             raise _Problem("unpicklable_exception", describe_error(failure)) from error
+    # What cannot be pickled may be an earlier exception of the chain, so try again without those.
     try:
-        stand_in = RuntimeError(f"This exception could not be pickled:\n{_format(earlier).rstrip()}")
-        error.__context__ = stand_in
-        if error.__cause__:
-            error.__cause__ = stand_in
+        _replace_chain_with_text(error, earlier)
         return dumps()
     except Exception as failure:
         raise _Problem("unpicklable_exception", describe_error(failure)) from error
@@ -310,15 +329,25 @@ def _exception_pickler_class(origins: dict[str, str]) -> Any:
     return Pickler
 
 
+def _replace_chain_with_text(error: BaseException, earlier: BaseException) -> None:
+    """Replace `earlier`, which led to the error, with a RuntimeError whose message is its traceback."""
+    stand_in = RuntimeError(f"This exception could not be pickled:\n{_traceback_text(earlier).rstrip()}")
+    error.__context__ = stand_in
+    if error.__cause__:
+        error.__cause__ = stand_in
+
+
 def _reduce_exception(error: BaseException) -> tuple[Any, ...]:
     """Return how to pickle the exception, with its chain, traceback and notes."""
     kind = type(error)
+    # `__reduce__` gives what to call, its arguments, and perhaps a state, which is usually the exception's `__dict__`.
     reduced: Any = error.__reduce__()
-    make, arguments, *optional = reduced
-    own_state = optional[0] if optional else None  # Usually the exception's `__dict__`.
+    make, arguments, *rest = reduced
+    own_state = rest[0] if rest else None
     names = ["__cause__", "__context__", "__suppress_context__", "__traceback__", "__notes__"]
-    # The built-in `__reduce__` has the class called with `error.args`, which an `__init__` written in Python may
-    # not take. Such an `__init__` is skipped, so the slots that it would set must be carried too.
+    # By default, pickle makes an exception again with `kind(*error.args)`. That fails for a class such as one whose
+    # `__init__(self, path, line)` passes a single message to its base. So an `__init__` written in Python is skipped,
+    # and the slots that it would set are carried too. A class with a `__reduce__` of its own needs no such help.
     has_python_init = isinstance(kind.__init__, types.FunctionType)
     has_python_reduce = isinstance(kind.__reduce__, types.FunctionType)
     if has_python_init and not has_python_reduce:
@@ -353,8 +382,8 @@ def _callers_path(path: str, origins: dict[str, str]) -> str:
     return path
 
 
-# The next three run in the caller, as it loads the pickle. This module is `__main__` in a job, so cloudpickle
-# puts their code into the pickle.
+# The next three run in the caller, as it loads the pickle. In a job their `__module__` is "__main__", and
+# cloudpickle puts the code of such functions into the pickle.
 
 
 def _exception_without_init(kind: Any, arguments: tuple[Any, ...]) -> Any:

@@ -12,8 +12,8 @@ change. Either kind hides whatever the job's own folder has at that path.
 - Where nothing can be mounted, or a mount would hide something, the files are copied into the job's own
   folder.
 
-A user can edit a file that was not copied while the job reads it. Such files are watched, and
-`Channels.describe_changes` names those that have changed.
+A user can edit a file that was not copied while the job reads it. Such files are "watched": their state is noted
+as they are staged, and `Channels.describe_changes` later names those that differ from it.
 """
 
 import os
@@ -66,7 +66,7 @@ class StagedChannel(NamedTuple):
     @property
     def is_empty(self) -> bool:
         """Whether the input is known to consist only of files of 0 bytes."""
-        # A writable bind shows a file system or the job's own copy, and neither is measured.
+        # `shared_bytes` is measured only for an overlay or a read-only bind. A writable bind has 0 whatever it holds.
         size_is_known = any(isinstance(mount, Overlay) or not mount.writable for mount in self.mounts)
         return size_is_known and bool(self.names) and self.shared_bytes == 0
 
@@ -74,9 +74,9 @@ class StagedChannel(NamedTuple):
 class Channels:
     """Stages a host's inputs. `overlays` says whether the job can be given overlay mounts.
 
-    In the methods, `planned` is one input of the plan, and `planned.path` is where the job will see it. `folder` is the
-    job's own folder for that path, on this host. `layers` is a new folder out of the job's sight, for the input's
-    gathered files and for what the job writes over them.
+    In the methods, `planned` is one input of the plan: a channel, and the `path` at which the job will see it.
+    `folder` is the job's own folder for that path, on this host. `layers` is a new folder out of the job's sight, for
+    the input's gathered files and for what the job writes over them.
     """
 
     def __init__(
@@ -92,7 +92,7 @@ class Channels:
         self._shared_files: dict[str, SharedFiles] = defaultdict(SharedFiles)
 
     def stage_all(self) -> dict[str, StagedChannel]:
-        """Stage every input, and return each by its channel's name."""
+        """Stage every input, and return each by its channel's name, in the plan's order."""
         staged: dict[str, StagedChannel] = {}
         mounted: list[str] = []
         for number, planned in enumerate(sorted(self._plan.inputs, key=_staging_order)):
@@ -144,32 +144,42 @@ class Channels:
             return self._stage_pipe(planned, layers)
         folder = self._workspace.host_path(planned.path)
         folder.mkdir(parents=True, exist_ok=True)
-        source = Path(channel.source.path) if isinstance(channel.source, LocalLocation) else None
-        if source and channel.file_system:
-            return _stage_file_system(planned, source)
-        # A whole local folder can be mounted or copied as it is. Anything else is taken object by object.
-        is_split_among_hosts = channel.sharded and len(self._plan.hosts) > 1
-        if source is None or not source.is_dir() or channel.manifest or is_split_among_hosts:
+        if not isinstance(channel.source, LocalLocation):
             return self._stage_objects(planned, layers, folder)
-        return self._stage_folder(planned, source, layers, folder)
+        source = Path(channel.source.path)
+        if channel.file_system:
+            return _stage_file_system(planned, source)
+        is_split_among_hosts = channel.sharded and len(self._plan.hosts) > 1
+        is_whole_folder = source.is_dir() and not channel.manifest and not is_split_among_hosts
+        if is_whole_folder:
+            return self._stage_folder(planned, source, layers, folder)
+        return self._stage_objects(planned, layers, folder)
 
     def _stage_pipe(self, planned: Input, layers: Path) -> StagedChannel:
         """Fetch what this host will read, and start to feed it into the channel's FIFOs."""
         channel = planned.channel
         selection = self._selector.select(channel, folder_only=False)
         contents = PipeContents(planned, selection)
-        needed = contents.needed_objects()
-        # A local file is read where it is. The others are fetched into `layers`, with numbers for names.
-        paths = {each: each.handle for each in needed if isinstance(each.location, LocalLocation)}
-        fetched = [(each, f"{layers}/{number}") for number, each in enumerate(needed - paths.keys())]
-        layers.mkdir(parents=True)
-        self._transfer.fetch_all(fetched, may_share=True)
-        paths.update(fetched)
-        for stored in filter(_is_editable, paths):
-            self._watch(channel, stored, paths[stored])
+        paths = self._fetch_for_pipe(channel, contents.needed_objects(), layers)
+        # Given an epoch's number, this yields what that epoch's FIFO carries.
         epoch_pieces = partial(contents.pieces, paths=paths)
         Pipe(channel, self._workspace.host_path(planned.path), epoch_pieces, self._reporter).start()
         return StagedChannel(mounts=[], names=(), shared_bytes=0, version=selection.digest())
+
+    def _fetch_for_pipe(
+        self, channel: Channel, needed: set[ListedFile], layers: Path
+    ) -> dict[ListedFile, str]:
+        """Have each needed object on this host's disk, and return its path there."""
+        # A local file is read where it is, and its `handle` is that path.
+        paths = {each: each.handle for each in needed if isinstance(each.location, LocalLocation)}
+        # The others are fetched into `layers`, with numbers for names.
+        fetched = [(each, f"{layers}/{number}") for number, each in enumerate(needed - paths.keys())]
+        layers.mkdir(parents=True)
+        self._transfer.fetch_all(fetched, may_share=True)  # With `may_share`, a hard link will do for a copy.
+        paths.update(fetched)
+        for stored in filter(_is_editable, paths):
+            self._watch(channel, stored, paths[stored])
+        return paths
 
     def _stage_objects(self, planned: Input, layers: Path, folder: Path) -> StagedChannel:
         """Stage an input that is a list of objects: behind a mount where possible, and else copied into `folder`."""
@@ -179,6 +189,7 @@ class Channels:
         selection = self._selector.select(channel, folder_only=folder_only)
         objects, names = _objects_for_host(planned, selection)
         first_names = _first_shown(name for name in names if name and not name.endswith("/"))
+        # If this input has files where another one lies inside it, the two are merged by copying.
         overlaps_inner_input = any(
             is_within(name, inner) for inner in self._inner_inputs(planned) for name in names
         )
@@ -229,7 +240,7 @@ class Channels:
         must_copy = self._plan.config.copy_local_channels
         if self._can_mount(planned) and not overlaps_inner_input and not must_copy:
             return self._mount_folder(planned, source.resolve(), layers)
-        # With `whole`, a broken link is an error. Code may have such links, which are left out.
+        # `whole` makes a broken link an error. In a folder of code, such a link is only left out.
         copy_folder(source, folder, home=self._workspace.home, whole=not planned.is_code)
         state = read_folder_state(source)
         return StagedChannel(
@@ -237,7 +248,10 @@ class Channels:
         )
 
     def _mount_folder(self, planned: Input, source: Path, layers: Path) -> StagedChannel:
-        """Mount a copy of a local folder if that is cheap. Otherwise mount the folder itself, and watch its files."""
+        """Mount a copy of a local folder, or else the folder itself.
+
+        The copy is made if that is cheap and the folder has no symbolic links. Otherwise the files are watched.
+        """
         files = SharedFiles()
         state = read_folder_state(source, on_file=files.add)
         layers.mkdir(parents=True)
@@ -252,14 +266,16 @@ class Channels:
         return _mounted_folder(mounts_with_links(planned, source, state.links, layers), state)
 
     def _can_mount(self, planned: Input) -> bool:
-        """Return whether a mount would hide nothing from the job, and nothing of an output from the agent."""
+        """Return whether the input may be mounted. Code never is, and nor is anything without overlays."""
         if not self._overlays or planned.is_code:
             return False
-        if os.listdir(self._workspace.host_path(planned.path)):  # Something has been put there already.
-            return False
+        if os.listdir(self._workspace.host_path(planned.path)):
+            return False  # A mount would hide what has been put there already.
         if any(other is not planned and other.path == planned.path for other in self._plan.inputs):
-            return False
-        return not any(Path(planned.path).is_relative_to(output.path) for output in self._plan.outputs)
+            return False  # Of two mounts at one path, the job would see only one.
+        # The agent uploads an output from the job's own folder, and would miss what the job wrote to an overlay.
+        is_in_an_output = any(Path(planned.path).is_relative_to(output.path) for output in self._plan.outputs)
+        return not is_in_an_output
 
     def _inner_inputs(self, planned: Input) -> list[str]:
         """Return the paths of the inputs that lie inside this one, relative to it."""
@@ -279,7 +295,7 @@ def first_files(folder: Path) -> tuple[str, ...]:
 def _staging_order(planned: Input) -> tuple[bool, int]:
     """Return a sort key that puts pipes first, and outer folders before inner ones.
 
-    Each input then finds in its folder whatever a mount there would hide.
+    `_can_mount` then sees the FIFOs, and the copied files of an outer input, that a mount would hide.
     """
     return planned.channel.mode is not InputMode.PIPE, planned.path.count("/")
 
@@ -325,7 +341,7 @@ def _linked_outside_folders(source: Path, links: Sequence[str]) -> Iterator[Path
 
 def _is_editable(stored: ListedFile) -> bool:
     """Return whether it is a user's own file. An object in our store never changes."""
-    bucket_is_users_folder = stored.link == "folder"
+    bucket_is_users_folder = stored.link == "folder"  # The user has linked a local folder as this bucket.
     is_users = isinstance(stored.location, LocalLocation) or bucket_is_users_folder
     return is_users and not stored.name.endswith("/")
 

@@ -1,7 +1,7 @@
 """A model that is about to be created: `ModelPlan.create` uploads what is local, and calls CreateModel.
 
 `model.py` works the plan out from the user's flags. The handler is the script that has model_fn. The model server
-learns from variables where that is, and which framework the model is for.
+learns from environment variables where that script is, and which framework the model is for.
 """
 
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ class LocalHandler(NamedTuple):
 
     folder: Path
     program: str  # Relative to the folder.
-    alone: bool  # Nothing else of the folder goes with it.
+    alone: bool  # Whether only the script is uploaded, and not the rest of its folder.
 
     @property
     def path(self) -> Path:
@@ -37,24 +37,30 @@ class ModelPlan:
     """All that is needed to create a model. Each `create` uploads the local handler as it is at that time."""
 
     connection: Connection
+
+    # The model's data.
     data: str | Path  # The model's URI, a model package's ARN, or a local path that is still to be uploaded.
     job_name: str | None = None  # The job that made the model.
     package: str | None = None  # The model package's name, if `data` is its ARN.
-    image: str = CALLERS_IMAGE
+
+    # The code that serves it.
+    image: str = CALLERS_IMAGE  # The default stands for the interpreter of the program that deploys.
     program: str | None = None  # The handler's path in its folder. None leaves the choice to the image.
     local_handler: LocalHandler | None = None  # A handler to upload. It takes the place of `job_code`.
     job_code: str | None = None  # The URI of code that is already uploaded and has the handler.
-    # The local handler that `job_code` was packed from, for --reload.
+    # The local handler that `job_code` was packed from. `deploy --reload` makes it the `local_handler`, to watch it.
     job_code_origin: LocalHandler | None = None
     data_folders: list[Path] = field(default_factory=list)  # Local data, left out of the handler's upload.
-    variables: dict[str, str] = field(default_factory=dict)  # The user's, which win over ours.
+
+    # Settings.
+    variables: dict[str, str] = field(default_factory=dict)  # The user's, which win over `_server_variables`.
     options: dict[str, Any] = field(default_factory=dict)  # The keywords for `build_options`.
     # Whether `create` guesses the framework, from the imports of any local handler and of `scripts_for_framework`.
     guesses_framework: bool = False
     scripts_for_framework: list[bytes] = field(default_factory=list)
 
     def create(self, name: str, uploads: S3Location, tags: Mapping[str, str]) -> list[str]:
-        """Upload what is local into a folder, create the model, and return notices for the user."""
+        """Upload what is local into the folder `uploads`, create the model, and return notices for the user."""
         notices = []
         code_uri = self.job_code
         if self.local_handler:
@@ -75,7 +81,7 @@ class ModelPlan:
         return notices
 
     def source(self) -> Source:
-        """Return the files of the local handler."""
+        """Return the files of the local handler, which `create` uploads and `deploy --reload` watches."""
         handler = self.local_handler
         assert handler is not None
         return gather_source(
@@ -86,7 +92,7 @@ class ModelPlan:
         """Upload the local handler's files as an archive, and return notices about those that were left out."""
         source = self.source()
         notices = source.omissions()
-        if handler.alone:
+        if handler.alone:  # It may need files that lie beside it, such as requirements.txt.
             notices += forgotten_neighbours(handler.path)
         source.upload(self.connection, archive)
         return notices
@@ -99,8 +105,9 @@ class ModelPlan:
         if code_uri:
             variables["SAGEMAKER_SUBMIT_DIRECTORY"] = code_uri
         if self.guesses_framework:
-            handler = [self.local_handler.path.read_bytes()] if self.local_handler else []
-            variables["TRAINSHED_SERVER_FRAMEWORK"] = framework_of([*handler, *self.scripts_for_framework])
+            handler_scripts = [self.local_handler.path.read_bytes()] if self.local_handler else []
+            scripts = [*handler_scripts, *self.scripts_for_framework]
+            variables["TRAINSHED_SERVER_FRAMEWORK"] = framework_of(scripts)
         return variables
 
     def _container(self, data: str, server_variables: dict[str, str]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ resulting `Blame` also has the clue's chain (the exceptions that Python printed 
 related clues that are worth quoting.
 
 The summary and the fix come from the rule's templates. A field is a name in braces in a template, such as
-`{module}`, and `wording.py` fills it in.
+`{module}`, and `wording.py` fills it in. `judging.py` calls `of_blame`.
 
 A rule, and so a clue, has a kind and a role:
 
@@ -47,20 +47,22 @@ _STARTERS = {
 
 
 def of_blame(blame: Blame, doubt: str, scan: LogScan, facts: Facts) -> Diagnosis:
-    """Return the diagnosis for a blamed clue. `doubt` says what the log leaves open, if anything."""
+    """Return the diagnosis for a blamed clue.
+
+    `doubt` is a template that says what the log leaves open. It is empty if the cause is sure.
+    """
     clue = blame.clue
     rule = clue.hit.rule if clue.hit else _NO_RULE
     evidence = _lines_to_quote(blame)
     frame = _frame_to_show(blame, scan)
-    groups = _fields_from_clue(blame, rule, frame)
-    wording = wording_for(scan, facts, groups=groups, frame=frame, frames=_traceback_of(blame))
-    summary = wording.fill(rule.summary) or _raised(clue)
+    clue_fields = _fields_from_clue(blame, rule, frame)
+    wording = wording_for(
+        scan, facts, clue_fields=clue_fields, shown_frame=frame, traceback=_traceback_of(blame)
+    )
+    summary = wording.fill(rule.summary) or _summary_of_exception(clue)
     fix = wording.fill(rule.fix)
     if rule.kind == "unknown":
-        if rule.role != "stop":  # The cause may be in another log, and this phrase says where to look.
-            fix = f"{fix} {wording.fill('{whole_log}')}".strip()
-        without_cause = cause_absent(summary, *evidence, fix=fix)
-        return replace(without_cause, retry_helps=rule.retry_helps, rule=rule.name)
+        return _without_cause(rule, wording, summary=summary, evidence=evidence, fix=fix)
 
     diagnosis = Diagnosis(
         verdict="cause",
@@ -75,19 +77,23 @@ def of_blame(blame: Blame, doubt: str, scan: LogScan, facts: Facts) -> Diagnosis
         sure=not doubt,
         missing=wording.fill(doubt),
     )
-    return _blaming_starter(diagnosis, clue, facts) or _with_training_outcome(diagnosis, clue, scan, facts)
+    reworded = _reworded_for_starter(diagnosis, clue, facts)
+    if reworded:
+        return reworded
+    return _with_training_outcome(diagnosis, clue, scan, facts)
 
 
 def wording_for(
     scan: LogScan,
     facts: Facts,
-    groups: dict[str, str] | None = None,
-    frame: Frame | None = None,
-    frames: Sequence[Frame] = (),
+    *,
+    clue_fields: dict[str, str] | None = None,
+    shown_frame: Frame | None = None,
+    traceback: Sequence[Frame] = (),
 ) -> Wording:
-    """Return what fills templates for this job. The last three arguments describe the blamed clue."""
-    given = {"job_name": facts.job_name or ""} | (groups or {})
-    return Wording(facts.platform or "plain", Fields(given, frame, frames, scan.lines).get)
+    """Return what fills templates for this job. The keywords describe the blamed clue, if there is one."""
+    given = {"job_name": facts.job_name or ""} | (clue_fields or {})
+    return Wording(facts.platform or "plain", Fields(given, shown_frame, traceback, scan.lines).get)
 
 
 def _lines_to_quote(blame: Blame) -> tuple[Evidence, ...]:
@@ -133,15 +139,16 @@ def _fields_from_clue(blame: Blame, rule: Rule, frame: Frame | None) -> dict[str
     """
     clue = blame.clue
     message = " ".join(each.message for each in (clue, *blame.related))
-    groups = {"message": message, "speaker": clue.speaker.partition(" ")[0]}
+    outer_speaker = clue.speaker.partition(" ")[0]  # "algo-1 rank0" gives "algo-1".
+    fields = {"message": message, "speaker": outer_speaker}
     # A rule with `last_frame` goes by where the exception was raised. Its details may be in the user's line of code.
     text = f"{message} {frame.source}" if frame and rule.last_frame else message
     for pattern in reversed(rule.details):  # So that the first one wins.
         if found := re.search(pattern, text):
-            groups |= found.groupdict("")
+            fields |= found.groupdict("")
     if clue.hit:
-        groups |= {name: value for name, value in clue.hit.groups.items() if value}
-    return groups
+        fields |= {name: value for name, value in clue.hit.groups.items() if value}
+    return fields
 
 
 def _traceback_of(blame: Blame) -> Sequence[Frame]:
@@ -149,10 +156,20 @@ def _traceback_of(blame: Blame) -> Sequence[Frame]:
     return next((clue.frames for clue in (blame.clue, *blame.chain) if clue.frames), ())
 
 
-def _raised(clue: Clue) -> str:
+def _summary_of_exception(clue: Clue) -> str:
     """Return the summary of an exception in its own words. It names the library, if one raised it."""
     library = library_of(clue.frames[-1]) if clue.frames else None
-    return f"{library or 'The script'} raised {_shortened(clue)}"
+    return f"{library or 'The script'} raised {_brief_text(clue)}"
+
+
+def _without_cause(
+    rule: Rule, wording: Wording, *, summary: str, evidence: Sequence[Evidence], fix: str
+) -> Diagnosis:
+    """Return the diagnosis for a rule that recognises how the job ended, but names no cause."""
+    if rule.role != "stop":  # The cause may be in another log, and this phrase says where to look.
+        fix = f"{fix} {wording.fill('{whole_log}')}".strip()
+    diagnosis = cause_absent(summary, *evidence, fix=fix)
+    return replace(diagnosis, retry_helps=rule.retry_helps, rule=rule.name)
 
 
 def _exception_of(blame: Blame) -> str | None:
@@ -161,25 +178,23 @@ def _exception_of(blame: Blame) -> str | None:
     return next((each.exception for each in causes if each.exception), None)
 
 
-def _blaming_starter(diagnosis: Diagnosis, clue: Clue, facts: Facts) -> Diagnosis | None:
+def _reworded_for_starter(diagnosis: Diagnosis, clue: Clue, facts: Facts) -> Diagnosis | None:
     """Return the diagnosis reworded for an exception in a starter, with none of the user's code, or else None."""
     starter = None if diagnosis.frame else _starter_at_fault(clue)
     if not starter:
         return None
-    if (
-        facts.is_server
-    ):  # The job serves a model, so the likely fault is in the model that the server was given.
-        if starter == "trainshed" and not clue.hit:
-            return replace(
-                diagnosis,
-                summary=f"The model server raised {_shortened(clue)}",
-                fix="Check the model's files, its variables and its image against the message.",
-            )
-    elif diagnosis.kind == "model_code":
+    # If our model server raises what no rule knows, the likely fault is in the model that it was given.
+    if facts.is_server and starter == "trainshed" and not clue.hit:
+        return replace(
+            diagnosis,
+            summary=f"The model server raised {_brief_text(clue)}",
+            fix="Check the model's files, its variables and its image against the message.",
+        )
+    if not facts.is_server and diagnosis.kind == "model_code":
         return replace(
             diagnosis,
             kind="local_env",
-            summary=f"{starter} failed, with none of your code in the traceback: {_shortened(clue)}",
+            summary=f"{starter} failed, with none of your code in the traceback: {_brief_text(clue)}",
             fix=f"Check the job's settings against the message. If they are right, try another release of {starter}.",
         )
     return None
@@ -194,7 +209,7 @@ def _starter_at_fault(clue: Clue) -> str | None:
 
 
 def _with_training_outcome(diagnosis: Diagnosis, clue: Clue, scan: LogScan, facts: Facts) -> Diagnosis:
-    """Add whether training finished, if SageMaker's machine or tools failed. It may have succeeded all the same."""
+    """Add to the summary whether training finished, if what failed is SageMaker's machine or tools."""
     is_machine_trouble = diagnosis.kind == "local_env" and clue.role != "stop"
     if not is_machine_trouble or facts.platform != "sagemaker":
         return diagnosis
@@ -203,5 +218,5 @@ def _with_training_outcome(diagnosis: Diagnosis, clue: Clue, scan: LogScan, fact
     return replace(diagnosis, summary=f"{diagnosis.summary} The log does not show training finishing.")
 
 
-def _shortened(clue: Clue) -> str:
+def _brief_text(clue: Clue) -> str:
     return shortened(clue.text, _MAX_EXCEPTION_LENGTH)

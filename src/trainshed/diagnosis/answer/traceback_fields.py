@@ -11,15 +11,17 @@ from trainshed.diagnosis.evidence.tracebacks.frames import place_of, users_frame
 from trainshed.diagnosis.names import package_of
 from trainshed.model.diagnosis import Frame
 
-# What the job was doing, by the frames of its traceback. Each is a field too. The patterns are searched for in each
-# frame's FILE:FUNCTION.
+# Fields that say what the job was doing. Each has a value if its pattern is found in some frame's "FILE:FUNCTION".
 _STAGES = {
+    # `modeling_utils.py:from_pretrained`. torch's `_apply` moves a model to its device.
     "loading_call": r":(?:from_pretrained|_apply|load_state_dict|load_checkpoint|load_model)$",
+    # `torch/optim/adam.py:_init_group`
     "optimizer_call": r"optim[/\\].*:(?:_init_group|_multi_tensor_\w+|_single_tensor_\w+)$"
     r"|:initialize_optimizer_states$",
+    # `train.py:evaluate` or `train.py:validation_step`
     "evaluation_call": r":_?(?:evaluat|validat|predict|eval_|val_)\w*$",
 }
-# What the failing line does, by its source code. Each is a field too, with the words that matched.
+# Fields that say what the failing line does. Each one's value is the part of the source that its pattern matches.
 _IN_SOURCE = {
     "confusion_matrix": r"\bconfusion_matrix(?=\()",
     # `env.step(action)`
@@ -37,24 +39,21 @@ _WRITES = re.compile(
     r"""|, *(?:mode=)?['"][wa][bt+]*['"]"""  # The mode in `open(path, "wb")`.
 )
 _PACKAGE_FOLDER = re.compile(r"(?:site|dist)-packages[/\\](\w+)")
-# Frames in these only pass a call on.
+# These packages only pass a call on, so they do not count as the library that failed.
 _GO_BETWEENS = ("wrapt", "decorator", "typing_extensions", "six", "pkg_resources", "_distutils_hack")
 
 
 def fields_of_traceback(users_last: Frame | None, frames: Sequence[Frame]) -> dict[str, str]:
-    """Return a traceback's fields by name. `users_last` is the last frame in the user's code, of all `frames`."""
+    """Return the fields of the traceback `frames`, by name. `users_last` is the last frame in the user's code."""
     # torch.nn.Module raises every missing attribute in `__getattr__`, but the fault is its caller's.
     if len(frames) > 1 and frames[-1].function == "__getattr__" and frames[-1] != users_last:
         frames = frames[:-1]
-    libraries = [library for each in frames if (library := library_of(each))]
+    libraries = [library for library in map(library_of, frames) if library]
     fields = {"libraries": " ".join(libraries)}
     if users_last:
         fields |= _of_users_frame(users_last, frames)
-    if frames and frames[-1] != users_last:  # The error was raised outside the user's code.
-        fields["last_place"] = _place(frames[-1])
-        fields["library_source"] = frames[-1].source
-        if libraries:
-            fields["library"] = libraries[-1]
+    if frames and frames[-1] != users_last:
+        fields |= _of_library_frame(frames[-1], libraries)
     if frames:
         fields |= _of_last_frame(frames[-1])
     return fields | _of_stages(frames)
@@ -72,7 +71,7 @@ def _of_users_frame(frame: Frame, frames: Sequence[Frame]) -> dict[str, str]:
     """Return the fields about the last line of the user's own code."""
     fields = {"place": _place(frame)}
     if frame.source.startswith("raise "):
-        # The user's own check has failed, so its caller says more than its source.
+        # The user's own check has failed. The line that called that function says more than the `raise` does.
         caller = users_frame(frames[: frames.index(frame)]) if frame in frames else None
         fields["raising_place"] = _place(frame)
         fields["caller"] = _place(caller) if caller else ""
@@ -80,6 +79,14 @@ def _of_users_frame(frame: Frame, frames: Sequence[Frame]) -> dict[str, str]:
         fields["source"] = frame.source
     if _WRITES.search(frame.source):
         fields["writing_place"] = _place(frame)
+    return fields
+
+
+def _of_library_frame(frame: Frame, libraries: list[str]) -> dict[str, str]:
+    """Return the fields about the line that raised the error, where that is outside the user's code."""
+    fields = {"last_place": _place(frame), "library_source": frame.source}
+    if libraries:
+        fields["library"] = libraries[-1]
     return fields
 
 
@@ -96,6 +103,7 @@ def _of_stages(frames: Sequence[Frame]) -> dict[str, str]:
     """Return a field for each of the `_STAGES`, such as {"loading_call": "in from_pretrained"}."""
     fields = {}
     for name, pattern in _STAGES.items():
+        # Unlike `_place`, `place_of` gives "FILE:FUNCTION".
         calls = [each.function for each in frames if re.search(pattern, place_of(each))]
         fields[name] = f"in {calls[0]}" if calls else ""
     return fields
@@ -104,10 +112,12 @@ def _of_stages(frames: Sequence[Frame]) -> dict[str, str]:
 def _place(frame: Frame) -> str:
     """Return a frame's file and line, with no more of its path than tells the file apart.
 
-    That is what follows site-packages or /opt/ml/code, or else the end of the path: /home/me/project/train.py
-    gives project/train.py.
+    That is what follows site-packages or /opt/ml/code. Of any other path with more than two slashes, it is the last
+    folder and the file: /home/me/project/train.py gives project/train.py.
     """
     path = re.split(r"-packages[/\\]|/opt/ml/code/", frame.file)[-1]
-    if path == frame.file and path.count("/") > 2:
-        path = "/".join(path.split("/")[-2:])
+    is_whole_path = path == frame.file
+    if is_whole_path and path.count("/") > 2:
+        *_, folder, file = path.split("/")
+        path = f"{folder}/{file}"
     return f"{path}, line {frame.line}"

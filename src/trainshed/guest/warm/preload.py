@@ -32,8 +32,12 @@ class NotShareable(Exception):
 class Preloaded:
     """What a fork server has imported, and whether that suits a job.
 
-    The server calls `load`, and before each fork `why_stale` and `why_too_late`. The job's first process
-    calls `why_unusable` for each command, and the command's own process calls `become_new`.
+    Its methods are called in this order:
+
+    1. `load` imports modules in the server.
+    2. Before each fork, the server asks `why_stale` and `why_too_late` whether the job may start warm.
+    3. That fork, the job's first process, asks `why_unusable` about each command that the job runs.
+    4. The command's own process, a further fork, calls `become_new`.
     """
 
     def __init__(self, own_folders: list[str], packages: list[str], *, learns: bool) -> None:
@@ -71,25 +75,36 @@ class Preloaded:
         self._loaded_names = loaded_top_names()  # The top-level names only, such as `torch`.
 
     def load(self, modules: list[list[str]], unfit: set[str]) -> None:
-        """Import modules, each given as its name and the file from which a job loaded it.
+        """Import modules, each given as the pair [its name, the file from which a job loaded it].
 
-        The file is "" for a module that the agent asks for. `unfit` names the packages that have raised
-        NotShareable before, and they are left out. Raises NotShareable if an import finds another.
+        The file is "" if the agent has named the module in advance, and no job has loaded it. `unfit` names the
+        packages that have raised NotShareable before, and they are left out. Raises NotShareable for a new one.
         """
         for name, file in modules:
             package = name.partition(".")[0]
             if name in sys.modules or package in unfit or name.endswith("__main__"):
                 continue
             its_own_folders = [folder for folder in self._own_folders if file.startswith(folder)]
+            is_named_by_agent = not file
             is_our_code = bool(its_own_folders)
-            is_from_agent = not file
-            if is_from_agent or is_our_code or self._is_standard(file) or package in self._packages:
+            may_stay_loaded = is_our_code or self._is_standard(file) or package in self._packages
+            if is_named_by_agent or may_stay_loaded:
                 self._import(name, search_first=its_own_folders)
         self._loaded_names = loaded_top_names()
         self._temporary_folders = {entry.path for entry in os.scandir("/tmp") if entry.is_dir()}
-        # Each fork must seed the random number generators anew, or all jobs would draw the same numbers.
+        # Note NumPy's random number generators too. Each fork seeds them anew, or all jobs would draw the same numbers.
         self._generators.find_numpys()
-        register_library_paths()
+        register_library_paths()  # So that a job can find a loaded shared library by its path.
+
+    def why_stale(self, variables: dict[str, str]) -> str:
+        """Return why a new process with these variables would load something else, or ""."""
+        for name in self._variables_read:
+            if variables.get(name) != self.first_variables.get(name):
+                return f"A package reads {name} as it is imported, and its value has changed."
+        has_other_packages = self._list_site_entries() != self._site_entries
+        if has_other_packages or any(_stamp(file) != stamp for file, stamp in self._file_stamps.items()):
+            return "The installed packages have changed."
+        return ""
 
     def why_too_late(self, variables: list[str], modules: list[str]) -> str:
         """Return why the job's code would act too late if it started warm, or "".
@@ -105,34 +120,21 @@ class Preloaded:
             return f"The code changes sys.path, and its own {min(loaded)} may stand in for a loaded module."
         return ""
 
-    def why_stale(self, variables: dict[str, str]) -> str:
-        """Return why a new process with these variables would load something else, or ""."""
-        for name in self._variables_read:
-            if variables.get(name) != self.first_variables.get(name):
-                return f"A package reads {name} as it is imported, and its value has changed."
-        has_other_packages = self._list_site_entries() != self._site_entries
-        if has_other_packages or any(_stamp(file) != stamp for file, stamp in self._file_stamps.items()):
-            return "The installed packages have changed."
-        return ""
-
     def why_unusable(self, command: dict[str, Any], *, after_other_commands: bool) -> str:
         """Return why the command must start cold, or "".
 
         `command` has `argv`, `cwd` and `variables`. `after_other_commands` says that the job has
         run something already, which may have installed packages.
         """
-        target = launch.python_target(command["argv"])
-        variables = command["variables"]
-        is_python_code = target and (
-            target.is_module or os.path.isfile(os.path.join(command["cwd"], target.name))
-        )
-        if not is_python_code:
+        if not _runs_python_code(command):
             return "The command is not a Python script."
+        variables = command["variables"]
         for name in variables.keys() | self.first_variables.keys():
             changed = variables.get(name) != self.first_variables.get(name)
+            # A per-job variable, such as PYTHONPYCACHEPREFIX, is expected to differ from the server's.
             if changed and is_read_at_load(name) and not is_per_job(name):
                 return f"The job sets {name}, which is read when a process starts."
-        # The first entry of PYTHONPATH is trainshed's own start-up folder.
+        # Python searches the script's folder and PYTHONPATH, whose first entry is trainshed's own start-up folder.
         searched = {launch.first_path_entry(command), *variables.get("PYTHONPATH", "").split(":")[1:]}
         for folder in searched:
             shadowed = self._loaded_names & _module_names(folder)
@@ -158,7 +160,10 @@ class Preloaded:
             self._report_on_job()
 
     def _import(self, name: str, *, search_first: list[str]) -> None:
-        """Import one module, and note the files that it loads. Raises NotShareable."""
+        """Import one module, and note the files that it loads.
+
+        Raises NotShareable if the import loads a user's file, or leaves something such as a thread or a socket open.
+        """
         before = set(sys.modules)
         unshareable_before = unshareable_things()
         sys.path[:0] = search_first
@@ -178,7 +183,9 @@ class Preloaded:
 
     def _is_too_late_to_set(self, name: str) -> bool:
         """Return whether a loaded package may have read this variable already."""
-        if not self._learns or not self._has_packages:
+        if not self._learns:  # A cold job would have the same modules loaded before its code runs.
+            return False
+        if not self._has_packages:
             return False
         return is_read_by_libraries(name) or name in self._variables_read
 
@@ -197,7 +204,7 @@ class Preloaded:
 
     def _report_on_job(self) -> None:
         """Have this process record the variables that it sets, and report them and its imports as it exits."""
-        # Changes by these packages are let through, since they come at the same point in a cold job.
+        # These packages may set any variable, since they would do so at the same point in a cold job.
         trusted = (self._packages | self._loaded_names) - {"__main__"}
         set_by_job = job_report.watch_variables(
             trusted=trusted, is_standard=self._is_standard, is_too_late_to_set=self._is_too_late_to_set
@@ -225,6 +232,14 @@ def _stamp(file: str) -> tuple[int, int] | None:
     except OSError:
         return None
     return status.st_mtime_ns, status.st_size
+
+
+def _runs_python_code(command: dict[str, Any]) -> bool:
+    """Return whether the command is `python -m MODULE`, or `python SCRIPT` with a script that exists."""
+    target = launch.python_target(command["argv"])
+    if not target:
+        return False
+    return target.is_module or os.path.isfile(os.path.join(command["cwd"], target.name))
 
 
 def _module_names(folder: str) -> set[str]:

@@ -33,7 +33,7 @@ _FIXED_PORT = re.compile(
     r"|^[^#\n]*\btorchrun +-",  # `torchrun --nnodes 1`, outside a comment.
     re.MULTILINE,
 )
-# The line with which the SDKs' scripts fix the master's port, and the scripts that have it.
+# The line with which the SDKs' scripts set the port where a job's processes meet, and the scripts that have it.
 _SDK_PORT = re.compile(rb"^SM_MASTER_PORT = 7777\b", re.MULTILINE)
 _SDK_PORT_FILES = (
     "sm_drivers/scripts/environment.py",
@@ -47,13 +47,14 @@ def serve_driver(
 ) -> Launcher:
     """Return the launcher that the SDK's driver among the job's inputs needs.
 
-    `argv` is the job's command. Without a driver, it runs as it is.
+    `argv` is the job's command. Each launcher keeps it as `shown`, so that the user sees it without our wrappers.
     """
     data = workspace.ml / "input" / "data"  # Each channel is a folder here.
     remote_driver = data / REMOTE_BOOTSTRAP_CHANNEL / "job_driver.sh"
     model_trainer_driver = data / "sm_drivers" / "sm_train.sh"
     driver_text = _read(remote_driver) or _read(model_trainer_driver)
-    if plan.network.first_port:  # On a Ray node, which jobs share, each job has a block of ports of its own.
+    # On a Ray node, which jobs share, each job has a block of ports of its own, from `first_port` on.
+    if plan.network.first_port:
         _move_sdk_port(data, Port.MASTER.of(plan))
     if "smspark-submit" in driver_text:
         return _spark(plan, guest_copy, argv)
@@ -62,10 +63,7 @@ def serve_driver(
         return _mpi(plan, workspace, guest_copy, argv)
     if "torchrun --nnodes" in driver_text or "torchrun_driver.py" in driver_text:
         return _torchrun(plan, guest_copy, argv)
-    # The command needs nothing from us, but the driver or the user's script may still choose a port of its own.
-    users_script = data / "code" / _entry_script(data)  # Without one, this is a folder, which reads as "".
-    fixes_ports = bool(_FIXED_PORT.search(driver_text)) or fixes_master_port(plan, users_script)
-    return Launcher(argv=argv, shown=argv, fixes_ports=fixes_ports)
+    return _plain(plan, data, driver_text, argv)
 
 
 def runs_mpi_driver(workspace: Workspace) -> bool:
@@ -89,7 +87,7 @@ def _move_sdk_port(data: Path, port: int) -> None:
 
 def _spark(plan: HostPlan, guest_copy: GuestCopy, argv: tuple[str, ...]) -> Launcher:
     """Return the launcher for a driver that runs smspark-submit, with our stand-in for that first on PATH."""
-    variables = host_group_of(plan, plan.hosts).variables()
+    variables = host_group_of(plan, plan.hosts).variables()  # They tell our programs how to reach the hosts.
     return Launcher(
         argv=argv, shown=argv, variables=variables, search_first=(str(guest_copy.spark_submit.parent),)
     )
@@ -97,14 +95,15 @@ def _spark(plan: HostPlan, guest_copy: GuestCopy, argv: tuple[str, ...]) -> Laun
 
 def _mpi(plan: HostPlan, workspace: Workspace, guest_copy: GuestCopy, argv: tuple[str, ...]) -> Launcher:
     """Return the launcher for a driver that runs mpirun, with our stand-ins for ssh and sshd."""
-    # Only on a bridged network does each host have a private address, and so a port 22 of its own.
+    # A host has a port 22 of its own only on a bridged network, where each is in a private network on one machine.
     if len(plan.hosts) > 1 and not plan.network.bridged:
         raise AttemptFailed(
             "The SDK's MPI scripts need port 22 of each host, and on a cluster that is the machine's own.",
             "Use Torchrun, an estimator's `mpi` distribution, or trainshed.remote with use_mpirun.",
         )
     group = host_group_of(plan, plan.hosts)
-    # SDK v3's driver appends all the job's variables, secret keys too, to /etc/environment. So the job gets its own.
+    # SDK v3's driver appends all the job's variables, secret keys too, to /etc/environment.
+    # So the job gets a private file at that path.
     environment_file = workspace.scratch / "etc-environment"
     environment_file.touch()
     # With --driver, lead gives each host a server that runs the commands which mpirun sends through our ssh.
@@ -114,9 +113,8 @@ def _mpi(plan: HostPlan, workspace: Workspace, guest_copy: GuestCopy, argv: tupl
         shown=argv,
         variables=mpi_variables(guest_copy, group),
         mounts=(
-            Bind(
-                guest_copy.sshd, Path("/usr/sbin/sshd")
-            ),  # The drivers start it by this path, and not from PATH.
+            # The drivers start sshd by this path, and not from PATH.
+            Bind(guest_copy.sshd, Path("/usr/sbin/sshd")),
             Bind(environment_file, Path("/etc/environment"), writable=True),
         ),
         search_first=(str(guest_copy.ssh.parent),),
@@ -132,6 +130,17 @@ def _torchrun(plan: HostPlan, guest_copy: GuestCopy, argv: tuple[str, ...]) -> L
         variables=host_group_of(plan, plan.hosts).variables(),
         fixes_ports=True,
     )
+
+
+def _plain(plan: HostPlan, data: Path, driver_text: str, argv: tuple[str, ...]) -> Launcher:
+    """Return the launcher for any other driver, or for none. It runs the command as it is.
+
+    The driver or the user's script may still use a fixed port, and the launcher's `fixes_ports` says so.
+    """
+    # If the job names no script, this is a folder, which reads as "".
+    users_script = data / "code" / _entry_script(data)
+    uses_fixed_port = bool(_FIXED_PORT.search(driver_text)) or fixes_master_port(plan, users_script)
+    return Launcher(argv=argv, shown=argv, fixes_ports=uses_fixed_port)
 
 
 def _entry_script(data: Path) -> str:

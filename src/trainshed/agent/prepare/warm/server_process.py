@@ -2,7 +2,7 @@
 
 1. The agent forks twice, and the first fork ends. So the second is no child of the agent, and outlives it.
 2. That fork enters a sandbox of its own.
-3. It then becomes the job's interpreter, which runs `guest/warm/fork_server.py`.
+3. It then executes the Python of the job's environment, which runs `guest/warm/fork_server.py`.
 """
 
 import json
@@ -18,9 +18,10 @@ from trainshed.agent.prepare.guest_copy import GuestCopy
 from trainshed.guest import launch, linux, sandbox
 from trainshed.guest.warm.variables import without_identity
 
-_IDLE_BEFORE_FIRST_JOB_S = 5
-# What a new server runs. It imports the guest package under a name of its own, which leaves `trainshed` to
-# the job.
+_IDLE_BEFORE_FIRST_JOB_S = 5  # How long a new server waits for its first request.
+# What a new server runs with `python -c`. It takes the working folder off the import path, makes an empty package
+# whose modules are those of the guest's folder, and calls `main` of the fork server there. That package is not named
+# `trainshed`, since a job may import its own installation under that name.
 _BOOT = """
 import sys
 del sys.path[0]
@@ -31,10 +32,10 @@ __import__("_trainshed_guest.warm.fork_server").warm.fork_server.main()
 
 
 class ServerSandbox(NamedTuple):
-    """What a new server needs of its own, so that it outlives the job that started it."""
+    """A server's own sandbox. It cannot share that of the job that starts it, since it outlives that job."""
 
-    layout: Layout
-    variables: dict[str, str]
+    layout: Layout  # The sandbox's root folder and mounts.
+    variables: dict[str, str]  # The environment variables.
 
 
 class NewServer(NamedTuple):
@@ -60,9 +61,10 @@ def start_server(server: NewServer, listener: socket.socket) -> None:
 def _fork_server_and_exit(server: NewServer, listener: socket.socket) -> NoReturn:
     """Fork again, and turn that fork into the server. Whatever fails, neither fork returns to the agent's code."""
     try:
-        os.setsid()
+        os.setsid()  # In a session of its own, the server gets no signal that is sent to the agent's group.
         if os.fork() == 0:
-            # The held descriptors are locks, which keep the environment in the cache while the server runs.
+            # `held_descriptors` are the agent's locks on entries of the cache, such as the job's environment.
+            # The server keeps them open, so that those entries are not removed while it runs.
             close_descriptors(keep=[listener.fileno(), *held_descriptors()])
             opened = _enter_sandbox(server, listener)
             _run_interpreter(server, opened)
@@ -76,7 +78,7 @@ def _enter_sandbox(server: NewServer, listener: socket.socket) -> dict[str, int]
     """Move this process into the server's sandbox. Return the descriptors through which it still reaches outside."""
     # A mount namespace is a private view of the file system, and two are made. The first shows the whole
     # machine. Each job's fork goes back to it through `host_mounts`, to build the job's sandbox from there.
-    linux.unshare(linux.NEW_USER | linux.NEW_MOUNTS)
+    linux.unshare(linux.NEW_USER | linux.NEW_MOUNTS)  # NEW_USER lets an ordinary user make mounts.
     opened = {
         "listener": listener.fileno(),
         "host_mounts": os.open("/proc/self/ns/mnt", os.O_RDONLY),
@@ -84,7 +86,7 @@ def _enter_sandbox(server: NewServer, listener: socket.socket) -> dict[str, int]
         "pools_folder": os.open(server.pools_folder, os.O_RDONLY),
     }
     linux.unshare(linux.NEW_MOUNTS)  # The second becomes the server's sandbox.
-    sandbox.change_root(server.sandbox.layout, own_processes=False)
+    sandbox.change_root(server.sandbox.layout, own_processes=False)  # It keeps the machine's /proc.
     return opened
 
 
@@ -103,8 +105,9 @@ def _run_interpreter(server: NewServer, opened: dict[str, int]) -> NoReturn:
         "idle_s": _IDLE_BEFORE_FIRST_JOB_S,
         "packages": server.packages,
         "learns": server.learns,
-        "own_folders": [str(guest_copy.lent), str(guest_copy.root)],
+        "own_folders": [str(guest_copy.lent), str(guest_copy.root)],  # `lent` has cloudpickle and tblib.
         "own_scripts": [str(guest_copy.function_runner)],
     }
     argv = [server.python, "-c", boot, json.dumps(settings)]
+    # Many jobs share the server, so it gets no variable that describes one job, such as TRAINING_JOB_NAME.
     os.execve(server.python, argv, without_identity(server.sandbox.variables))

@@ -5,7 +5,10 @@
         rate = settings["lr"]                 the frame's source code
     KeyError: 'lr'                            the exception, which ends the traceback (exception_names.py)
 
-`evidence/clues.py` calls `find_tracebacks`. Real logs are less tidy than the example:
+`evidence/clues.py` calls `find_tracebacks`, which also returns the "stack lines". Those are the lines that hold only a
+traceback's heading, frames, source code or decoration, as the first three above do. They are not the program's output.
+
+Real logs are less tidy than the example:
 
 - Tracebacks may be interleaved. So each speaker, which is a host or a process whose lines have a label, gets a
   `_Reader` of its own.
@@ -48,6 +51,7 @@ _DECORATION = re.compile(
 )
 # The start of a line that is source code, however it is indented.
 _STATEMENT = re.compile(r"(?:raise|except|assert|return|if) ")
+_HEADING_END = "call last)"  # The last words of TRACEBACK_HEADING.
 # Python never prints this heading. An interpreter that it has called does, such as TorchScript's.
 _INNER_HEADING = re.compile(r"Traceback of [\w, ]{1,60} \(most recent call last\)")
 # A line that announces a traceback which Python reports and then goes on from.
@@ -74,8 +78,8 @@ _LINES_WITHOUT_A_FRAME = 12  # After this many, a traceback is taken to be cut o
 class Traceback:
     """One traceback or stack dump. Positions are indexes of lines."""
 
-    start: int
-    at: int = -1  # The exception's line, if it has one.
+    start: int  # The line of the heading, or else of the first frame.
+    at: int = -1  # The exception's line, or -1 if it has none.
     type: str = ""  # The exception's class. It is empty when the log stops before the exception.
     text: str = ""  # The exception's line, from the class's name on.
     frames: list[Frame] = field(default_factory=list)
@@ -93,16 +97,16 @@ class Traceback:
 
 
 def find_tracebacks(lines: Sequence[Line]) -> tuple[list[Traceback], set[int]]:
-    """Return the tracebacks, and the indexes of the lines that are only their frames and source code."""
+    """Return the tracebacks, and the indexes of their stack lines."""
     found: list[Traceback] = []
-    code: set[int] = set()
+    stack_lines: set[int] = set()
     readers: dict[str, _Reader] = {}
     for index, line in enumerate(lines):
         if line.speaker not in readers:
             readers[line.speaker] = _Reader(found)
         if readers[line.speaker].take(index, line):
-            code.add(index)
-    return found, code
+            stack_lines.add(index)
+    return found, stack_lines
 
 
 class _Reader:
@@ -116,7 +120,7 @@ class _Reader:
     4. A chain link, such as "During handling of the above exception", makes the closed traceback the `earlier` of
        the next one.
 
-    The `_take` methods return what `take` does: True for a line that is only a traceback's frame, code or decoration.
+    `take` and every `_take` method return True for a stack line, and False for an exception or ordinary output.
     """
 
     def __init__(self, found: list[Traceback]) -> None:
@@ -128,48 +132,58 @@ class _Reader:
         self._ignored_until = -1  # A traceback that begins by this line is one that Python ignored.
         # How far below the last frame we are, not counting decoration. The frame's source code is at 1.
         self._since_frame = 0
-        self._wrapped = ""  # The start of a path that rich has broken.
+        self._wrapped = ""  # The start of a frame that rich has broken across lines.
         self._frame_line: Line | None = None  # The line of the last frame.
 
     def take(self, index: int, line: Line) -> bool:
-        """Read a line, and return whether it is a frame or source code."""
+        """Read a line, and return whether it is a stack line."""
         text = line.text
-        # A guessed exception stands if no frame follows it soon.
         if self._open and self._open.is_guess and index > self._open.at + _LINES_AFTER_A_GUESS:
-            self._open = None
+            self._open = None  # No frame has followed the guessed exception, so the guess stands.
         if _ANNOUNCES_IGNORED.search(text):
             self._ignored_until = index + _LINES_AFTER_AN_ANNOUNCEMENT
+
+        # The line may come between two tracebacks, or start one.
         if text.startswith(CHAIN_LINKS):
-            self._open = None
-            self._chained = True
-            return True
+            return self._take_chain_link()
         if TRACEBACK_HEADING in text:
             return self._take_heading(index, text)
         if _INNER_HEADING.match(text):
             return self._take_inner_heading(index)
+
+        # It may be a frame. Those of rich and old IPython, as in `a.py:3 in main`, count only within a traceback.
         if text.startswith("│"):  # The edge of rich's box.
             text = self._unwrapped(text)
-        # The frames of rich and of old IPython start with a path, and count only within a traceback.
         may_be_frame = text.startswith(("File ", "Cell ", "Input ")) or (self._open and " in " in text)
         if may_be_frame:
             for pattern in FRAME_PATTERNS:
                 if match := pattern.match(text):
                     self._frame_line = line
                     return self._take_frame(index, match)
+
         if not self._open:
-            return False
+            return False  # It is ordinary output.
         return self._take_other(index, text, is_indented=self._is_indented_as_source(line))
 
+    def _take_chain_link(self) -> bool:
+        """End the open traceback, and note that the next one continues a chain."""
+        self._open = None
+        self._chained = True
+        return True
+
     def _take_heading(self, index: int, text: str) -> bool:
+        """Open a traceback at Python's heading. If it is flattened, the same line has more of it."""
         traceback = self._begin(index)
         traceback.has_heading = True
-        after_heading = text.partition("call last)")[2].lstrip(": ")
+        after_heading = text.partition(_HEADING_END)[2].lstrip(": ")
         return self._take_rest(index, after_heading, may_be_source=False)
 
     def _take_inner_heading(self, index: int) -> bool:
+        """Open a traceback at the heading of another interpreter, such as TorchScript's."""
         # One error may have two such stacks, of the compiled code and of its source. They make one traceback.
         traceback = self._open if self._open and self._open.is_inner else self._begin(index)
-        traceback.has_heading = traceback.is_inner = True
+        traceback.has_heading = True
+        traceback.is_inner = True
         return True
 
     def _unwrapped(self, text: str) -> str:
@@ -178,13 +192,17 @@ class _Reader:
         After "│ /opt/ml/co │", the line "│ de/train.py:3 in main │" gives "/opt/ml/code/train.py:3 in main".
         A line that completes no frame is returned as it is.
         """
-        inside = self._wrapped + text.strip("│ ")
-        whole = RICH_FRAME.match(inside)
-        is_start_of_path = inside.startswith("/") and not whole and " " not in inside.removesuffix(" in")
-        self._wrapped = inside if is_start_of_path else ""
-        if self._wrapped.endswith(" in") or re.search(r"\.py:\d+$", self._wrapped):
-            self._wrapped += " "  # The line was broken at a space, which stripping has removed.
-        return inside if whole else text
+        joined = self._wrapped + text.strip("│ ")
+        self._wrapped = ""
+        if RICH_FRAME.match(joined):
+            return joined
+        # A frame reads `PATH:LINE in FUNCTION`, so a part of one has no space except before "in".
+        is_start_of_frame = joined.startswith("/") and " " not in joined.removesuffix(" in")
+        if is_start_of_frame:
+            self._wrapped = joined
+            if joined.endswith(" in") or re.search(r"\.py:\d+$", joined):
+                self._wrapped += " "  # The line was broken at a space, which stripping has removed.
+        return text
 
     def _take_frame(self, index: int, match: re.Match[str]) -> bool:
         """Add a frame to the open traceback, or to a new one."""
@@ -193,7 +211,8 @@ class _Reader:
         traceback = self._open or self._begin(index)
         if traceback.is_guess:  # The traceback goes on, so the guessed name was not its exception.
             traceback.at = -1
-            traceback.type = traceback.text = ""
+            traceback.type = ""
+            traceback.text = ""
             traceback.is_guess = False
         if not traceback.frames and frame.function in _CLEANS_UP_AT_EXIT:
             traceback.ignored = True
@@ -201,6 +220,7 @@ class _Reader:
         traceback.frame_lines.append(index)
         self._since_frame = 0
         after_frame = match.string[match.end() :].strip()
+        # Only after Python's own form of a frame is the rest of the line taken for source code.
         return self._take_rest(index, after_frame, may_be_source=match.re is PLAIN_FRAME)
 
     def _is_indented_as_source(self, line: Line) -> bool:
@@ -208,7 +228,8 @@ class _Reader:
         frame = self._frame_line
         if frame is None or not frame.text.startswith('File "'):
             return False
-        if frame.number == line.number:  # The two were flattened into one line, so columns mean nothing.
+        # `number` counts the lines of the log's file. If pasting has joined the two, columns mean nothing.
+        if frame.number == line.number:
             return False
         return line.column == frame.column + _SOURCE_INDENT
 
@@ -221,8 +242,10 @@ class _Reader:
         if numbered := _NUMBERED_SOURCE.match(text):
             return self._take_numbered_source(index, numbered)
         if self._since_frame > _LINES_WITHOUT_A_FRAME:
-            self._open = None
+            self._open = None  # The traceback was cut off.
             return False
+
+        # Look for the exception. In a line of source code, one counts only if it was printed over that code.
         frames = self._open.frames
         is_just_below_frame = self._since_frame == 1
         is_surely_code = is_indented or (is_just_below_frame and _STATEMENT.match(text))
@@ -232,6 +255,7 @@ class _Reader:
             name = name_in_traceback(text, frames, lines_below_frame=self._since_frame)
         if name:
             return self._take_exception(index, text, name)
+
         if is_just_below_frame and frames and not _LOG_WORDS.search(text):
             self._set_source(text)
             return True
@@ -239,12 +263,13 @@ class _Reader:
 
     def _take_numbered_source(self, index: int, numbered: re.Match[str]) -> bool:
         """Read one of the lines of code that IPython and rich show around the one that failed."""
-        self._since_frame = 1  # However many are shown, they count as one.
+        self._since_frame = 1  # However many such lines there are, the exception may follow the last.
         if numbered["arrow"]:
             self._set_source(numbered["source"].rstrip("│ "), line=int(numbered["line"]))
         return self._take_rest(index, numbered["source"], may_be_source=False)
 
     def _take_exception(self, index: int, text: str, name: re.Match[str]) -> bool:
+        """Close the open traceback at a line in which `name` has matched an exception's class."""
         assert self._open
         is_guess = not is_surely_an_exception(name, self._open.frames)
         is_second_guess = is_guess and self._open.is_guess
@@ -258,7 +283,8 @@ class _Reader:
         In `File "a.py", line 3, in main f(x) KeyError: 'lr'`, the rest is `f(x) KeyError: 'lr'`. With
         `may_be_source`, all that comes before the exception is the last frame's source code.
         """
-        # A name with no colon counts only after source code, and not as in `from errors import DataError`.
+        # An exception with no message has no colon, as in `f(x) KeyboardInterrupt`. Such a name counts only where
+        # source code may come before it. In `from errors import DataError`, it is part of that code.
         colon_is_optional = may_be_source and "import " not in rest
         names = (name for name in named_exceptions(rest) if colon_is_optional or name[0].endswith(":"))
         name = next(names, None)
@@ -293,7 +319,8 @@ class _Reader:
         assert self._open
         self._open.at = index
         self._open.type = type_name
-        if type_name == "Message":  # The logging module ends its report of a bad call with this.
+        # After a bad call, the logging module prints the call's stack and "Message: ...", and the program goes on.
+        if type_name == "Message":
             self._open.ignored = True
         self._open.text = text
         self._open.is_guess = is_guess and not self._open.ignored

@@ -1,6 +1,7 @@
 """Tells how much a job used, and warns where that is more than its instance type has on AWS.
 
-Each host's agent measures its `Usage`, and `instances.py` gives the sizes of the types.
+Each host's agent measures its `Usage`, and `instances.py` gives the sizes of the types. Describe and the diagnosis
+use `peak_usage`, and `service/jobs/attempts/conclusion.py` reports the `misfits` when a job ends.
 """
 
 from collections.abc import Iterator
@@ -19,7 +20,7 @@ def peak_usage(job: Job) -> Usage:
     """Return the highest value of each measure among the job's hosts and attempts. CPU time alone is summed."""
     usages = [host.usage for attempt in job.attempts for host in attempt.hosts.values()]
     peaks: dict[str, Any] = {}
-    for name in Usage.__struct_fields__:
+    for name in Usage.__struct_fields__:  # The name of each measure, such as "memory_bytes".
         peaks[name] = max((getattr(usage, name) for usage in usages), default=0)
     return replace(Usage(**peaks), cpu_s=sum(usage.cpu_s for usage in usages))
 
@@ -36,20 +37,28 @@ def misfits(job: Job) -> Iterator[str]:
     if size is None:
         return
     if size.memory_bytes and peak.memory_bytes > size.memory_bytes:
-        yield _misfit("memory", peak.memory_bytes, size.memory_bytes, instance_type)
+        yield _misfit("memory", peak.memory_bytes, size.memory_bytes, limited_by=instance_type)
     if size.gpu_memory_bytes and peak.gpu_memory_bytes > size.gpu_memory_bytes:
-        yield (
-            f"Memory in use on one GPU rose by {peak.gpu_memory_bytes / GIB:.1f} GiB while the job ran, and a GPU"
-            f" of {instance_type} has {size.gpu_memory_bytes / GIB:g} GiB. The job may not fit there, unless that"
-            " was another program's, or its framework took more than it needs, as TensorFlow and JAX do."
-        )
+        yield _gpu_misfit(peak.gpu_memory_bytes, size.gpu_memory_bytes, instance_type)
     if spec.volume_size_gb and peak.disk_bytes > spec.volume_size_gb * GIB:
-        yield _misfit("disk, inputs included", peak.disk_bytes, spec.volume_size_gb * GIB, "its volume")
+        volume_bytes = spec.volume_size_gb * GIB
+        yield _misfit("disk, inputs included", peak.disk_bytes, volume_bytes, limited_by="its volume")
     if size.vcpus and peak.cpu_cores > size.vcpus + _CORES_TOLERANCE:
         yield f"The job used {peak.cpu_cores:.0f} cores and {instance_type} has {size.vcpus}: it would be slower."
 
 
-def _misfit(what: str, used_bytes: int, limit_bytes: int, where: str) -> str:
-    used = used_bytes / GIB
-    limit = limit_bytes / GIB
-    return f"The job used {used:.1f} GiB of {what}. On AWS it would not have fitted {where}, which has {limit:g} GiB."
+def _misfit(what: str, used_bytes: int, limit_bytes: int, *, limited_by: str) -> str:
+    """Return the sentence about too much memory or disk."""
+    return (
+        f"The job used {used_bytes / GIB:.1f} GiB of {what}."
+        f" On AWS it would not have fitted {limited_by}, which has {limit_bytes / GIB:g} GiB."
+    )
+
+
+def _gpu_misfit(used_bytes: int, limit_bytes: int, instance_type: str) -> str:
+    """Return the sentence about too much GPU memory. It is less sure, since the measure is of the whole GPU."""
+    return (
+        f"Memory in use on one GPU rose by {used_bytes / GIB:.1f} GiB while the job ran, and a GPU"
+        f" of {instance_type} has {limit_bytes / GIB:g} GiB. The job may not fit there, unless that"
+        " was another program's, or its framework took more than it needs, as TensorFlow and JAX do."
+    )
