@@ -224,6 +224,7 @@ class _Host:
         try:
             self._failed_step = self._run_setup_steps(launch, pipe, monitor)
             if self._failed_step is None:
+                self._last_exit = _CUT_OFF  # Or an exception below would leave a setup step's success here.
                 self._start_command(launch, pipe)
                 meter.start(self._reporter)
                 self._uploads.start()
