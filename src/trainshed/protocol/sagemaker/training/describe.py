@@ -17,7 +17,7 @@ SWITCH_DEFAULTS = {
     "EnableInterContainerTrafficEncryption": False,
     "EnableManagedSpotTraining": False,
 }
-_NOT_ECHOED = ("Tags", "SessionChainingConfig")
+NOT_ECHOED = ("Tags", "SessionChainingConfig")
 
 
 def describe_job(
@@ -36,7 +36,7 @@ def describe_job(
     spec = job.spec
     description = {
         **SWITCH_DEFAULTS,
-        **{name: value for name, value in request.items() if name not in _NOT_ECHOED},
+        **{name: value for name, value in request.items() if name not in NOT_ECHOED},
         **summarize_job(job, pool),
         "ModelArtifacts": {"S3ModelArtifacts": str(model)},
         "OutputDataConfig": {"KmsKeyId": "", "CompressionType": "GZIP", **request["OutputDataConfig"]},
