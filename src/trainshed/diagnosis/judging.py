@@ -19,6 +19,9 @@ from trainshed.diagnosis.evidence.certainty import doubt_about
 from trainshed.diagnosis.evidence.chains import Blame
 from trainshed.diagnosis.evidence.clues import LogScan
 from trainshed.diagnosis.evidence.ranking import find_blame
+from trainshed.diagnosis.evidence.survival import (
+    later_run_worked,
+)
 from trainshed.diagnosis.rules.loading import Rule
 from trainshed.diagnosis.rules.matching import Matcher
 from trainshed.diagnosis.signals import SIGKILL, signal_name, signal_of
@@ -46,7 +49,7 @@ def judge(scan: LogScan, facts: Facts, matcher: Matcher) -> Diagnosis:
         return from_signal
     if blame is None:
         return _with_fields_filled(_without_blame(scan, aftermath, facts), scan, facts)
-    if aftermath.later_run_worked(blame.clue):
+    if later_run_worked(blame.clue, aftermath):
         return _with_fields_filled(_after_earlier_failure(blame, scan, aftermath), scan, facts)
     return explanation.of_blame(blame, doubt_about(blame, aftermath), scan, facts)
 

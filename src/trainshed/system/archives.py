@@ -16,26 +16,23 @@ _EXTENDED_HEADERS = b"xgXLK"  # The types of header that describe another entry,
 
 
 def read_members(tar_stream: IO[bytes]) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
-    """Yield each member with its content, in bounded memory.
+    """Yield each member with its content, in bounded memory. Raises tarfile.ReadError for a damaged archive.
 
-    By itself, tarfile would load a header of any size, and keep all of them.
+    By itself, tarfile would load a header of any size, and keep all of them. So the stream may be read only as far as
+    the current entry's end, and one header beyond. tarfile reads blocks of `_MAX_HEADER_BYTES`, and the limit is
+    checked before each, so a header may be up to one such block larger before it is refused.
     """
     limited = _LimitedReader(tar_stream)
     with tarfile.open(
         fileobj=cast(IO[bytes], limited), mode="r|", bufsize=_MAX_HEADER_BYTES, tarinfo=_StrictMember
     ) as tar:
+        # `tar.offset` is where the next header starts. Opening has read the first one, so it is 0 only without entries.
         if not tar.offset:
-            return  # It is empty, and on Python 3.10 `tar.next()` would fail.
+            return  # On Python 3.10, `tar.next()` would fail.
         while member := tar.next():
-            # `tar.offset` is where the next header starts, and `member.offset_data` where this content does.
-            occupied_bytes = tar.offset - member.offset_data
-            largest_padded_bytes = member.size + tarfile.BLOCKSIZE
-            if member.size < 0 or occupied_bytes > largest_padded_bytes:
-                raise tarfile.ReadError("an entry has a false size")
-            limited.until = tar.offset + _MAX_HEADER_BYTES  # Allows this content, and the next header.
-            # Forget the headers that tarfile has kept so far.
-            tar.members = []  # type: ignore[attr-defined]
-            tar.pax_headers = {}
+            _require_true_size(member, end=tar.offset)
+            limited.until = tar.offset + _MAX_HEADER_BYTES
+            _forget_headers(tar)
             content = tar.extractfile(member) if member.isfile() else None
             yield member, content
 
@@ -62,6 +59,26 @@ def has_more_entries(tar_stream: IO[bytes], limit: int, *, within_bytes: int) ->
         if size:
             tar_stream.seek(position)
     return True
+
+
+def _require_true_size(member: tarfile.TarInfo, end: int) -> None:
+    """Raise if an entry's size is negative, or too small for the room that its content takes up to the offset `end`.
+
+    An extended header can give a size that differs from the one by which tarfile finds the next entry. Callers
+    limit sizes, so a small one must not hide a huge entry.
+    """
+    occupied_bytes = end - member.offset_data
+    largest_padded_bytes = member.size + tarfile.BLOCKSIZE  # Content is filled up to a whole block.
+    if member.size < 0 or occupied_bytes > largest_padded_bytes:
+        raise tarfile.ReadError("an entry has a false size")
+
+
+def _forget_headers(tar: tarfile.TarFile) -> None:
+    """Drop the headers that tarfile has kept so far, which would otherwise fill our memory."""
+    tar.members = []  # type: ignore[attr-defined]
+    # These are the global headers, which then do not apply to later entries. In practice they hold only comments,
+    # such as the commit that `git archive` records.
+    tar.pax_headers = {}
 
 
 class _StrictMember(tarfile.TarInfo):

@@ -187,3 +187,11 @@ def reserve_space(path: Path, size: int) -> None:
     """Write a file of `size` bytes, which can be deleted to make room when the disk is full."""
     # Random, since a compressing file system would store zeros in no space.
     path.write_bytes(os.urandom(size))
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Replace a small file, so that no reader sees half of it. It is not flushed to the disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{path.name}.{os.getpid()}")
+    partial.write_bytes(content)
+    partial.replace(path)

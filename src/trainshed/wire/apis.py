@@ -28,7 +28,7 @@ class Apis:
 
     def __init__(self, service: Service) -> None:
         self._service = service
-        # For each name of a service that a signature may give, the function that finds a call's route.
+        # The function that finds a call's route, by the AWS service that the call's signature names.
         # The lambdas put off building an API until it is called. `app.py` picks `runtime` and `console` by itself.
         self.route_finders: dict[str, Callable[[Call], Route]] = {
             "sagemaker": lambda call: self.sagemaker.route(call),
@@ -46,6 +46,7 @@ class Apis:
         from trainshed.wire.sagemaker.json_api import SageMakerApi
 
         service = self._service
+        # To AWS, sagemaker-metrics is another service, so it has its own table. Its calls are signed as sagemaker.
         run_metrics = RunMetricsApi(service.store, service.experiments, service.ledger)
         return SageMakerApi(service.operations.by_name, run_metrics.operations())
 

@@ -92,7 +92,8 @@ def test_a_capped_log_keeps_its_head_and_its_tail(appends, page_bytes):
     with (
         tempfile.TemporaryDirectory() as folder,
         closing(Database(Path(":memory:"))) as database,
-        mock.patch.multiple("trainshed.store.logs.index", _CHUNK_BYTES=16, _RING_SLACK_BYTES=slack),
+        mock.patch("trainshed.store.logs.index._CHUNK_BYTES", 16),
+        mock.patch("trainshed.store.logs.cap._RING_SLACK_BYTES", slack),
     ):
         logs = Logs(database, Path(folder))
         logs.open_stream("job", "algo-1", "group", 100)

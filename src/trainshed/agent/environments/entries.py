@@ -73,7 +73,7 @@ def hold(entry: Path) -> None:
 
 
 def forget_holds() -> None:
-    """Let go of every entry that this process holds."""
+    """Let go of every entry that this process holds. An agent calls this before it runs another host."""
     while _held:
         os.close(_held.popitem()[1])
 
@@ -81,14 +81,6 @@ def forget_holds() -> None:
 def held_descriptors() -> list[int]:
     """Return the locks that `hold` took. A process that inherits them keeps the same entries in place."""
     return list(_held.values())
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """Replace a small file of the cache, so that no reader sees half of it. It is not flushed to the disk."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.{os.getpid()}")
-    partial.write_bytes(content)
-    partial.replace(path)
 
 
 def finished(entry: Path) -> Path | None:

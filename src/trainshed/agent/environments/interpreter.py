@@ -14,10 +14,11 @@ from typing import Any
 import msgspec
 
 from trainshed.agent.environments import distributions
-from trainshed.agent.environments.entries import digest, write_atomically
+from trainshed.agent.environments.entries import digest
 from trainshed.model.data.prefix import is_within
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.record import Record
+from trainshed.system.files import write_atomically
 
 _TIMEOUT_S = 120
 _MARK = "trainshed-probe:"  # Starts the line with the answer, since a sitecustomize may print too.

@@ -9,8 +9,9 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from trainshed.agent.environments.entries import digest, write_atomically
+from trainshed.agent.environments.entries import digest
 from trainshed.agent.environments.pip_settings import PipSettings, without_indexes
+from trainshed.system.files import write_atomically
 
 _CONNECT_TIMEOUT_S = 4
 _REMEMBER_REACH_S = 60

@@ -66,7 +66,9 @@ class ContainerServer:
         if isinstance(self.isolation, Container):
             self._start_container(self.isolation)
             return
-        if self._container.framework:
+        if (
+            self._container.framework
+        ):  # Our own model server stands in for the image's, and listens on a Unix socket.
             self._socket_file = SocketFile(self._workspace.host_path(SERVER_SOCKET))
             self.connect = self._socket_file.connect
         else:
@@ -78,7 +80,9 @@ class ContainerServer:
 
     def open_to_service(self) -> ServerAddress:
         """Return where the service reaches the server, which is listening by now."""
-        if self._plan.service.is_remote:
+        if (
+            self._plan.service.is_remote
+        ):  # This is a Ray node, so listen on its address that faces the service.
             return relay_from_port(self._plan.service.endpoint, self.connect)
         if self._socket_file:
             return ServerAddress(socket_path=self._socket_file.path())

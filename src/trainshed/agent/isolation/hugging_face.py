@@ -14,8 +14,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from trainshed.agent.environments.entries import write_atomically
-from trainshed.system.files import walk
+from trainshed.system.files import walk, write_atomically
 
 MOUNT_POINT = Path("/run/trainshed/hugging-face")  # Where a job sees the user's downloads.
 # This file, in a repository of the jobs' cache, holds the `_state` that the user's copy had when it was last linked.

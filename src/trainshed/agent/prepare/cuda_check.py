@@ -9,14 +9,14 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from trainshed.agent.environments.entries import digest, write_atomically
+from trainshed.agent.environments.entries import digest
 from trainshed.agent.isolation.api import Bind, Command
 from trainshed.agent.isolation.init_process import InitProcess, make_layout
 from trainshed.agent.isolation.masks import Masks
 from trainshed.agent.prepare.gpu_view import gpu_variables, is_mig, others_devices
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.plans.plan import Gpu
-from trainshed.system.files import remove_tree
+from trainshed.system.files import remove_tree, write_atomically
 
 # A Python program that starts CUDA. Its argument is the number of GPUs to expect.
 _START_CUDA = """

@@ -372,7 +372,7 @@ class NativeSetup:
     def _needs_private_network(self) -> bool:
         plan = self._plan
         # Without an address of its own, a program with fixed ports would clash with other jobs on this machine.
-        ports_may_clash = self._program.fixes_ports and not plan.network.addresses
+        ports_may_clash = self._program.uses_fixed_ports and not plan.network.addresses
         # `bridged` means that the job's hosts are all on this machine, each in a private network.
         return plan.network_isolation or plan.network.bridged or ports_may_clash
 

@@ -22,7 +22,7 @@ from trainshed.agent.isolation.api import Mount
 from trainshed.agent.prepare.guest_copy import GuestCopy
 from trainshed.agent.prepare.launchers.base import Launcher, Port, host_group_of, without_separator
 from trainshed.agent.prepare.launchers.distribution import distribute
-from trainshed.agent.prepare.launchers.drivers import fixes_master_port, serve_driver
+from trainshed.agent.prepare.launchers.drivers import serve_driver, uses_fixed_master_port
 from trainshed.guest.launchers.spark_settings import CONFIGURATION_VARIABLE
 from trainshed.model.images.built_in import Algorithm
 from trainshed.model.images.names import parse_image
@@ -60,7 +60,7 @@ class Program(Record, frozen=True, kw_only=True):
     shown: tuple[str, ...] = ()  # The command as its user knows it, if that is not `argv`.
     mounts: tuple[Mount, ...] = ()
     search_first: tuple[str, ...] = ()  # Folders for the front of its PATH.
-    fixes_ports: bool = False  # It listens on fixed ports, so it needs a private network.
+    uses_fixed_ports: bool = False  # It listens on fixed ports, so it needs a private network.
     # A warm start forks the job from a fork server, which has its imports loaded. A new server loads these at once.
     known_imports: tuple[str, ...] = ()
 
@@ -172,7 +172,7 @@ def _toolkit_program(
         requirements=installation.cached_requirements,
         is_toolkit=True,
         failure_hint=failure_hint,
-        fixes_ports=fixes_master_port(plan, script_file),
+        uses_fixed_ports=uses_fixed_master_port(plan, script_file),
     )
     return _with_requested_nccl(_launched(program, launcher), plan)
 
@@ -280,7 +280,7 @@ def _launched(program: Program, launcher: Launcher) -> Program:
         variables=program.variables | launcher.variables,
         mounts=launcher.mounts,
         search_first=launcher.search_first,
-        fixes_ports=program.fixes_ports or launcher.fixes_ports,
+        uses_fixed_ports=program.uses_fixed_ports or launcher.uses_fixed_ports,
         notices=launcher.notices,
     )
 
@@ -328,7 +328,7 @@ def _server_program(plan: HostPlan, command: Entrypoint, workspace: Workspace, b
         variables=variables,
         requirements=requirements if path.is_file() else None,
         is_built_in=True,
-        fixes_ports=framework == "tensorflow",  # Its handlers call the model through a port.
+        uses_fixed_ports=framework == "tensorflow",  # Its handlers call the model through a port.
         known_imports=(library,) if library else (),
     )
 
@@ -341,7 +341,7 @@ def _own_server_program(plan: HostPlan, command: Entrypoint, base: str) -> Progr
             "Map the image to a container in config.toml, or give the model a script with model_fn.",
         )
     # The model's PATH comes first, since packages such as Ray install a `serve` too.
-    return Program(argv=command.argv, search_first=(plan.variables.get("PATH", ""),), fixes_ports=True)
+    return Program(argv=command.argv, search_first=(plan.variables.get("PATH", ""),), uses_fixed_ports=True)
 
 
 def _built_in_program(plan: HostPlan, algorithm: Algorithm, base: str) -> Program:

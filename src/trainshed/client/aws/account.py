@@ -29,7 +29,7 @@ class RemoteObject(NamedTuple):
 
 
 class Aws:
-    """One AWS account, which is only read."""
+    """One AWS account, which is only read. Call `describe` first, since it settles the region for the other methods."""
 
     def __init__(self, profile: str | None, region: str | None, *, requester_pays: bool = False) -> None:
         self._profile = profile

@@ -60,7 +60,7 @@ def _channel_files(aws: Aws, description: dict[str, Any]) -> dict[str, tuple[str
     uris = channel_uris(description)
     files = {}
     if len(uris) < len(description.get("InputDataConfig", ())):
-        return None
+        return None  # Some channel is not a prefix in S3.
     try:
         for name, uri in uris.items():
             prefix = request_location(uri, name, owner=False)  # This refuses local paths.

@@ -1,5 +1,6 @@
 """Advice for processing jobs, which have arguments and inputs where training jobs have hyperparameters and channels."""
 
+# Pieces of the sentences in `FIXES`.
 _AS_AN_INPUT = "put the files in S3 and pass them as an input"
 _REQUIREMENTS = (
     "a requirements.txt at the top of source_dir. A FrameworkProcessor and `trainshed process --source-dir`"

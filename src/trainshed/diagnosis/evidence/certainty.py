@@ -15,6 +15,9 @@ A cause is sure only when all of these hold. The first that does not gives the s
 from trainshed.diagnosis.evidence.aftermath import Aftermath
 from trainshed.diagnosis.evidence.chains import Blame
 from trainshed.diagnosis.evidence.clues import Clue
+from trainshed.diagnosis.evidence.survival import (
+    may_have_survived,
+)
 from trainshed.diagnosis.names import shortened
 
 _MAX_RIVAL_LENGTH = 120
@@ -45,7 +48,7 @@ def _doubt_from_guessing(clue: Clue) -> str:
 def _doubt_from_later_work(blame: Blame, aftermath: Aftermath) -> str:
     """Return a doubt if the job went on after `blame.last`: the chain's last exception, or else the clue itself."""
     line = blame.clue.line_number
-    if aftermath.may_have_survived(blame.last):
+    if may_have_survived(blame.last, aftermath):
         return f"Work goes on after line {line}, so the job may have survived it. {{check_ending}}"
     if aftermath.output_goes_on(blame.last):
         return f"Much output follows line {line}, so the job may have gone on without that process. {{check_ending}}"

@@ -15,7 +15,7 @@ A rank is one process of a distributed job, and its peers are the other ranks. `
 after a clue.
 """
 
-from trainshed.diagnosis.evidence.aftermath import Aftermath, is_about_set_up
+from trainshed.diagnosis.evidence.aftermath import Aftermath
 from trainshed.diagnosis.evidence.chains import Blame, candidates_in, failed_fallback
 from trainshed.diagnosis.evidence.clues import Clue, LogScan
 from trainshed.diagnosis.evidence.relations import (
@@ -27,6 +27,10 @@ from trainshed.diagnosis.evidence.relations import (
     whole_copy,
 )
 from trainshed.diagnosis.evidence.ruling_out import is_ruled_out
+from trainshed.diagnosis.evidence.survival import (
+    is_about_set_up,
+    work_went_on,
+)
 from trainshed.diagnosis.evidence.tiers import Tier, sort_key, tier_of
 
 # The blame may pass on to a clue that explains the blamed one, and from there again, this many times in all.
@@ -94,7 +98,7 @@ def _could_end_a_run(blame: Blame, scan: LogScan, aftermath: Aftermath) -> bool:
 
 def _follow_explanations(blame: Blame, scan: LogScan, aftermath: Aftermath) -> Blame:
     """Pass the blame on to any clue that explains it, and add the clues that the user should see with it."""
-    unresolved = [clue for clue in scan.clues if not aftermath.work_went_on(clue)]
+    unresolved = [clue for clue in scan.clues if not work_went_on(clue, aftermath)]
     for _ in range(_MAX_EXPLANATION_DEPTH):
         blame = explanation_of(blame, unresolved) or blame
     return blame._replace(related=blame.related + supporting_clues(blame, unresolved))

@@ -13,6 +13,10 @@ after a clue, and every position, such as `clue.at`, is the index of a line. The
 from trainshed.diagnosis.evidence.aftermath import Aftermath
 from trainshed.diagnosis.evidence.chains import Blame, cleans_up, raised_in_job, raised_in_launcher
 from trainshed.diagnosis.evidence.clues import Clue, LogScan
+from trainshed.diagnosis.evidence.survival import (
+    may_have_survived,
+    seems_survived,
+)
 from trainshed.diagnosis.evidence.tiers import is_after_the_end, precedes_a_kill
 from trainshed.diagnosis.evidence.tracebacks.frames import users_frame
 
@@ -65,7 +69,7 @@ def _is_effect_of_the_stop(blame: Blame, aftermath: Aftermath) -> bool:
 def _may_have_failed_before_the_stop(blame: Blame, stop_at: int, aftermath: Aftermath) -> bool:
     """Return whether a clue that comes before the stop may be a real failure, after which the job only hung."""
     clue = blame.clue
-    if aftermath.may_have_survived(blame.last):
+    if may_have_survived(blame.last, aftermath):
         return False
     may_be_stops_effect = clue.role == "bystander" and aftermath.stop_is_explained
     if may_be_stops_effect and aftermath.is_silent_between(clue.at, stop_at):
@@ -78,7 +82,7 @@ def _was_survived(blame: Blame, aftermath: Aftermath) -> bool:
     """Return whether the job went on after the clue, and nothing shows that the clue was fatal all the same."""
     # When one rank has failed, the other ranks' output may go on after its fatal traceback.
     may_be_fatal = blame.last.uncaught or (blame.clue.frames and aftermath.peer_failed)
-    return aftermath.seems_survived(blame.last) and not may_be_fatal
+    return seems_survived(blame.last, aftermath) and not may_be_fatal
 
 
 def _is_submitters_error(clue: Clue, scan: LogScan, aftermath: Aftermath) -> bool:

@@ -23,6 +23,9 @@ from typing import NamedTuple
 from trainshed.diagnosis.evidence.aftermath import Aftermath
 from trainshed.diagnosis.evidence.chains import Blame, raised_in_launcher
 from trainshed.diagnosis.evidence.clues import Clue, LogScan
+from trainshed.diagnosis.evidence.survival import (
+    may_have_survived,
+)
 
 # A FailureReason that starts so is SageMaker's own finding. Any other only repeats a part of the log.
 _PLATFORM_REASONS = ("Reason: ClientError", "Reason: CapacityError")
@@ -112,7 +115,7 @@ def tier_of(blame: Blame, scan: LogScan, aftermath: Aftermath) -> Tier:
         return Tier.LAST_WORDS
     if clue.role == "symptom":
         return Tier.PEER_TIMEOUT if clue.kind == "distributed_timeout" else Tier.SYMPTOM
-    if aftermath.may_have_survived(blame.last):
+    if may_have_survived(blame.last, aftermath):
         # It stays a candidate, since buffered output often lands after the traceback that ended a script.
         return Tier.SURVIVED
     if is_after_the_end(clue, scan) and raised_in_launcher(clue):

@@ -1,6 +1,6 @@
 """Finds the lines of a log which show that the job was working: training steps, new phases, scores and other output.
 
-`evidence/aftermath.py` counts such lines after a sign of trouble, to tell whether the job survived it.
+`evidence/survival.py` counts such lines after a sign of trouble, to tell whether the job survived it.
 """
 
 import re

@@ -21,8 +21,9 @@ from typing import Any
 from .. import launch
 from . import job_report
 from .randomness import Generators
+from .read_watch import ReadWatch
 from .this_process import file_of, loaded_top_names, register_library_paths, unshareable_things
-from .variables import ReadWatch, is_per_job, is_read_at_load, is_read_by_libraries
+from .variables import is_per_job, is_read_at_load, is_read_by_libraries
 
 
 class NotShareable(Exception):

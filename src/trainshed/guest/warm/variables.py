@@ -2,15 +2,11 @@
 
 In a warm start, a job is forked from a fork server, a process that has imported the job's packages already. A
 package that reads a variable as it is imported keeps that value in every fork, so a job with another value needs
-another server. `ReadWatch` sees which variables Python code reads. The reads of compiled code cannot be seen, so
-those variables are listed here, by prefix.
+another server. `read_watch.py` sees which variables Python code reads. The reads of compiled code cannot be seen, so
+those variables are listed here. Every list in this file holds the starts of names.
 """
 
 from __future__ import annotations
-
-import os
-import sys
-from typing import Any
 
 # The interpreter and the C library read these as a process starts, before any script could set them.
 _READ_AT_START = ("PYTHON", "LD_", "MALLOC_", "GLIBC_")
@@ -42,8 +38,8 @@ _READ_BY_LIBRARIES = (
     "GLOG_",
     "GRPC_",
 )
-# These differ for each job, so they play no part in choosing a server. The exception is one that an
-# import is seen to read: a job with another value of that one gets a new server.
+# These differ from job to job, so they play no part in choosing a server, unless an import is seen to read one.
+# A new variable whose value differs for each job belongs here.
 _PER_JOB = (
     "SM_",
     "TRAINING_JOB_",
@@ -60,65 +56,29 @@ _PER_JOB = (
     "CONDA",
     "MAMBA_",
 )
-_IDENTITY = ("SM_", "TRAINING_JOB_", "TRAINSHED_JOB_NAME")  # These name or describe one job.
+# These are the per-job variables that name or describe a job, such as its hyperparameters. A server is started without
+# them, since later jobs share it. It keeps the first job's values of the others, such as PATH.
+_IDENTITY = ("SM_", "TRAINING_JOB_", "TRAINSHED_JOB_NAME")
 
 
 def is_read_at_load(name: str) -> bool:
-    """Return whether the variable is read as a process starts or as a compiled library loads."""
+    """Return whether the variable is read before a job's own code runs, so that a fork cannot have another value."""
     return name.startswith(_READ_AT_START) or is_read_by_libraries(name)
 
 
 def is_read_by_libraries(name: str) -> bool:
+    """Return whether a compiled library reads the variable as it loads.
+
+    A script may set such a variable before its imports. That works in a cold start, but is too late in a fork.
+    """
     return name.startswith(_READ_BY_LIBRARIES)
 
 
 def is_per_job(name: str) -> bool:
+    """Return whether jobs that share a server are expected to have different values of the variable."""
     return name.startswith(_PER_JOB)
 
 
 def without_identity(variables: dict[str, str]) -> dict[str, str]:
     """Return the variables that do not name or describe one job. A fork server, which jobs share, gets these."""
     return {name: value for name, value in variables.items() if not name.startswith(_IDENTITY)}
-
-
-class ReadWatch:
-    """Collects the names that Python code looks up in `os.environ`. Copying all of it is not a look-up."""
-
-    def __init__(self, names: set[str]) -> None:
-        """Prepare a context manager, inside which each name that is looked up is added to `names`.
-
-        It changes the class of `os.environ` instead of replacing that object, so code that already holds the object
-        is watched too.
-        """
-        plain: Any = type(os.environ)
-        # A copy, such as `dict(os.environ)`, calls `keys` and then looks up each name from the same call
-        # site. So the look-ups of the site that last called `keys` are not counted. Nor are those of
-        # `os.environ.items()`, which come from a function named `__iter__`.
-        copying_site: Any = None
-
-        class Watched(plain):  # type: ignore[misc]
-            def keys(self) -> Any:
-                nonlocal copying_site
-                copying_site = _call_site()
-                return super().keys()
-
-            def __getitem__(self, name: str) -> Any:
-                is_copying = _call_site() == copying_site or sys._getframe(1).f_code.co_name == "__iter__"
-                if not is_copying:
-                    names.add(name)
-                return super().__getitem__(name)
-
-        self._plain = plain
-        self._watched = Watched
-
-    def __enter__(self) -> None:
-        os.environ.__class__ = self._watched
-
-    def __exit__(self, *error: object) -> None:
-        os.environ.__class__ = self._plain
-
-
-def _call_site() -> Any:
-    """Return the code and the instruction that called our caller."""
-    frame = sys._getframe(2)
-    return frame.f_code, frame.f_lasti

@@ -31,7 +31,7 @@ class Traffic:
         self._timer: asyncio.TimerHandle | None = None  # For the next `save`. A new tally starts it.
 
     def current(self, endpoint: str, variant: str) -> Tally:
-        """Return this minute's tally, to add a request to at once. After an await, `save` may have dropped it."""
+        """Return this minute's tally. Add to it before the next await, during which `save` may drop it."""
         now = int(time.time())
         key = endpoint, now - now % _MINUTE_S, variant
         if key not in self._unsaved:

@@ -7,10 +7,8 @@ time is found without reading the file.
 The rows are the truth. A file may run on past the size in its row, after a rollback or a kill, and the next append
 writes over that part.
 
-A log that has reached its size cap loses its middle. Its start, the head, is kept for good. The rest of the file
-becomes a ring: writing goes round in it, and overwrites the oldest output. So the ring holds the log's last lines, the
-tail. Offsets and line numbers go on counting all that was printed, and `streams.py` turns an offset into a position in
-the file. The first chunk that was dropped keeps its row, and reads as a line that says how much is missing.
+A log that has reached its size cap loses its middle, and keeps its head and its tail: see `cap.py`. The lines that were
+dropped read as one line that says how many are missing.
 """
 
 import asyncio
@@ -18,29 +16,19 @@ import heapq
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
-
-from msgspec.structs import replace
 
 from trainshed.model.errors import NotFound
 from trainshed.model.jobs.job import name_of
 from trainshed.store.database import Database
+from trainshed.store.logs.cap import drop_middle
 from trainshed.store.logs.streams import Chunk, Cursor, LogFiles, Stream, checked_lines
+from trainshed.store.logs.tables import chunk_with_line, chunk_with_offset, select_chunks, select_streams
 from trainshed.store.query_parts import LAST_CHARACTER, comes_later, sort_order
 
 # No reader has to load much more than this to reach a line.
 _CHUNK_BYTES = 64 * 1024
-_HEAD_SHARE = 0.25  # Of a log's cap. The tail gets the rest.
-# The ring is longer than the tail that it keeps by this much, which is more than any one transaction appends.
-# So an append that is rolled back has overwritten only lines that were already dropped.
-_RING_SLACK_BYTES = 2 << 20
-_STREAM = (
-    "SELECT id, job_id, host, log_group, name, created_ms, size_bytes, line_count, first_ms, last_ms,"
-    " head_bytes, head_lines, ring_bytes, tail_start, tail_line FROM log_streams"
-)
 # `Stream.file_bytes`, in SQL.
 _FILE_BYTES = "CASE WHEN ring_bytes THEN min(size_bytes, head_bytes + ring_bytes) ELSE size_bytes END"
-_CHUNK = "SELECT at_ms, stream_id, start, size_bytes, first_line, line_count FROM log_chunks"
 
 
 class Logs:
@@ -63,12 +51,10 @@ class Logs:
                 (job_id, host, log_group, name, created_ms, created_ms),
             )
 
-    def append(
-        self, job_id: str, host: str, at: float, lines: bytes, *, max_bytes: int | None = None
-    ) -> None:
+    def append(self, job_id: str, host: str, at: float, lines: bytes, *, max_bytes: int = 0) -> None:
         """Add whole lines. This joins the caller's transaction, and a rollback undoes it.
 
-        `max_bytes` is the cap. Once the log is over it, the log keeps that size for good.
+        `max_bytes` is the cap, or 0 for none. Once the log is over it, the log keeps that size for good.
         """
         if not lines:
             return
@@ -84,16 +70,19 @@ class Logs:
         rows, line_count = _split_into_chunks(stream, at_ms, lines)
         size_bytes = stream.size_bytes + len(lines)
         with self._database.transaction():
-            self._database.executemany("INSERT INTO log_chunks VALUES (?, ?, ?, ?, ?, ?)", rows)
+            self._database.executemany(
+                "INSERT INTO log_chunks (stream_id, at_ms, start, size_bytes, first_line, line_count)"
+                " VALUES (?, ?, ?, ?, ?, ?)",
+                rows,
+            )
             self._database.execute(
                 "UPDATE log_streams SET size_bytes = ?, line_count = ?, first_ms = coalesce(first_ms, ?),"
                 " last_ms = ? WHERE id = ?",
                 (size_bytes, line_count, at_ms, at_ms, stream.id),
             )
-            if stream.ring_bytes:  # It has reached its cap before.
-                self._drop_middle(self.stream_numbered(stream.id))
-            elif max_bytes and size_bytes > max_bytes:
-                self._drop_middle(self._with_head_and_ring(self.stream_numbered(stream.id), max_bytes))
+            was_over_cap = stream.ring_bytes > 0
+            if was_over_cap or 0 < max_bytes < size_bytes:
+                drop_middle(self._database, self.stream_numbered(stream.id), max_bytes)
 
     def append_if_possible(self, job_id: str, host: str, at: float, lines: bytes) -> None:
         """Append lines unless the file cannot be written, so that a full disk does not hold up a job's ending."""
@@ -114,7 +103,7 @@ class Logs:
             return b""
         if stream.has_dropped(first_line):
             return stream.gap_line()
-        first = self._last_chunk_at(stream, "first_line", first_line)
+        first = chunk_with_line(self._database, stream, first_line)
         skipped_lines = first_line - first.first_line
         # The last piece of the split is all that follows the skipped lines.
         data = self.content(stream, first).split(b"\n", skipped_lines)[-1]
@@ -139,14 +128,12 @@ class Logs:
         stream = self._find(job_id, host)
         if stream is None or not stream.size_bytes:
             return 0, b""
-        # One byte more is read, to see whether the first wanted byte begins a line.
+        # `_last_lines` needs the byte before the wanted ones too. `tail_start` is 0 unless lines were dropped.
         first_byte = max(stream.tail_start, stream.size_bytes - max_bytes - 1)
-        start = self._last_chunk_at(stream, "start", first_byte).start
+        start = chunk_with_offset(self._database, stream, first_byte).start
         data = self._read_chunks(stream, start, stream.size_bytes - start)
         if len(data) > max_bytes:
-            earliest = len(data) - max_bytes
-            line_start = data.index(b"\n", earliest - 1) + 1  # Of the first line that fits whole.
-            data = data[line_start:] if line_start < len(data) else data[earliest:]
+            data = _last_lines(data, max_bytes)
         return stream.line_count - data.count(b"\n"), data
 
     async def sync(self, job_id: str) -> None:
@@ -171,13 +158,13 @@ class Logs:
         return [row[0] for row in self._database.execute("SELECT DISTINCT log_group FROM log_streams")]
 
     def streams_of(self, job_id: str) -> list[Stream]:
-        return self._streams("job_id = ? ORDER BY id", job_id)
+        return select_streams(self._database, "job_id = ? ORDER BY id", job_id)
 
     def stream_named(self, log_group: str, name: str) -> Stream | None:
-        return next(iter(self._streams("log_group = ? AND name = ?", log_group, name)), None)
+        return next(iter(select_streams(self._database, "log_group = ? AND name = ?", log_group, name)), None)
 
     def stream_numbered(self, stream_id: int) -> Stream:
-        return self._streams("id = ?", stream_id)[0]
+        return select_streams(self._database, "id = ?", stream_id)[0]
 
     def list_streams(
         self,
@@ -201,11 +188,15 @@ class Logs:
             conditions.append("name >= ? AND name < ?")
             values += [prefix, prefix + LAST_CHARACTER]
         order = sort_order(columns, descending=descending)
-        return self._streams(f"{' AND '.join(conditions)} ORDER BY {order} LIMIT ?", *values, limit)
+        return select_streams(
+            self._database, f"{' AND '.join(conditions)} ORDER BY {order} LIMIT ?", *values, limit
+        )
 
     def offset_at(self, stream: Stream, at_ms: int) -> int:
         """Return the offset at which the output from that time on starts."""
-        found = self._chunks("stream_id = ? AND at_ms >= ? ORDER BY at_ms, start LIMIT 1", stream.id, at_ms)
+        found = select_chunks(
+            self._database, "stream_id = ? AND at_ms >= ? ORDER BY at_ms, start LIMIT 1", stream.id, at_ms
+        )
         return next((chunk.start for chunk in found), stream.size_bytes)
 
     def chunks_between(self, stream: Stream, low: int, high: int, *, backward: bool) -> Iterator[Chunk]:
@@ -213,11 +204,12 @@ class Logs:
         if low >= min(high, stream.size_bytes):
             return iter(())
         # A chunk of only empty lines has one byte, the newline, for each line.
-        return self._chunks(
+        return select_chunks(
+            self._database,
             "stream_id = ? AND start >= ? AND start < ? AND size_bytes > line_count"
             f" ORDER BY start {'DESC' if backward else 'ASC'}",
             stream.id,
-            self._last_chunk_at(stream, "start", low).start,
+            chunk_with_offset(self._database, stream, low).start,
             high,
         )
 
@@ -231,20 +223,17 @@ class Logs:
         onward = "<=" if backward else ">="
         if streams is None:
             order = sort_order(["at_ms", "stream_id", "start"], descending=backward)
-            return self._chunks(f"(at_ms, stream_id, start) {onward} (?, ?, ?) ORDER BY {order}", *first)
-        at_ms, stream_id, start = first
+            return select_chunks(
+                self._database, f"(at_ms, stream_id, start) {onward} (?, ?, ?) ORDER BY {order}", *first
+            )
+        at_ms, _, _ = first
         order = sort_order(["at_ms", "start"], descending=backward)
         query = f"stream_id = ? AND (at_ms, start) {onward} (?, ?) ORDER BY {order}"
-        runs = []
-        for stream in streams:  # Each is queried by itself, and the results are merged.
-            # The query compares no ids. So `bound` is an offset that puts this stream's chunks where its id would.
-            if stream.id == stream_id:
-                bound = start
-            elif stream.id > stream_id:
-                bound = -1  # Its chunks of the cursor's own time all sort after the cursor.
-            else:
-                bound = stream.size_bytes  # Those chunks all sort before the cursor.
-            runs.append(self._chunks(query, stream.id, at_ms, bound))
+        # Each stream is queried by itself, and the results are merged. `Chunk`s compare by their cursors.
+        runs = [
+            select_chunks(self._database, query, stream.id, at_ms, _offset_for(stream, first))
+            for stream in streams
+        ]
         return iter(heapq.merge(*runs, reverse=backward))
 
     def content(self, stream: Stream, chunk: Chunk) -> bytes:
@@ -256,10 +245,17 @@ class Logs:
     def _read_chunks(self, stream: Stream, start: int, size_bytes: int) -> bytes:
         """Return the lines of the chunks that begin within a range, up to any that were dropped."""
         end = start + size_bytes
-        if start < stream.tail_start:  # The range begins before the dropped part, so it ends with the head.
+        # `tail_start` is 0 unless lines were dropped. If some were, a range that begins in the head ends with it.
+        if start < stream.tail_start:
             end = min(end, stream.head_bytes)
         chunks = list(
-            self._chunks("stream_id = ? AND start >= ? AND start < ? ORDER BY start", stream.id, start, end)
+            select_chunks(
+                self._database,
+                "stream_id = ? AND start >= ? AND start < ? ORDER BY start",
+                stream.id,
+                start,
+                end,
+            )
         )
         data = self._files.read(stream, start, sum(chunk.size_bytes for chunk in chunks))
         lines = []
@@ -268,57 +264,29 @@ class Logs:
             lines.append(checked_lines(chunk, data[offset : offset + chunk.size_bytes]))
         return b"".join(lines)
 
-    def _with_head_and_ring(self, stream: Stream, max_bytes: int) -> Stream:
-        """Return a stream that has just passed its cap, with the sizes that its head and its ring keep from now on.
-
-        With a cap of 100 MB, the head is the first 25 MB and the tail the newest 75 MB, to the nearest chunk.
-        """
-        first_dropped = self._last_chunk_at(stream, "start", int(max_bytes * _HEAD_SHARE))
-        return replace(
-            stream,
-            head_bytes=first_dropped.start,
-            head_lines=first_dropped.first_line,
-            ring_bytes=stream.size_bytes - first_dropped.start + _RING_SLACK_BYTES,
-        )
-
-    def _drop_middle(self, stream: Stream) -> None:
-        """Forget the chunks between the head and the tail, and save the bounds of both."""
-        tail_bytes = stream.ring_bytes - _RING_SLACK_BYTES
-        tail = self._last_chunk_at(stream, "start", stream.size_bytes - tail_bytes)
-        # While the tail still touches the head, nothing is dropped.
-        if tail.start > stream.head_bytes:
-            stream = replace(stream, tail_start=tail.start, tail_line=tail.first_line)
-        # The chunk that starts at `head_bytes` keeps its row, to stand for all that is dropped.
-        self._database.execute(
-            "DELETE FROM log_chunks WHERE stream_id = ? AND start > ? AND start < ?",
-            (stream.id, stream.head_bytes, stream.tail_start),
-        )
-        self._database.execute(
-            "UPDATE log_streams SET head_bytes = ?, head_lines = ?, ring_bytes = ?, tail_start = ?,"
-            " tail_line = ? WHERE id = ?",
-            (
-                stream.head_bytes,
-                stream.head_lines,
-                stream.ring_bytes,
-                stream.tail_start,
-                stream.tail_line,
-                stream.id,
-            ),
-        )
-
-    def _last_chunk_at(self, stream: Stream, column: Literal["start", "first_line"], value: int) -> Chunk:
-        """Return the chunk that holds a byte offset, if `column` is "start", or a line, if it is "first_line"."""
-        query = f"stream_id = ? AND {column} <= ? ORDER BY {column} DESC LIMIT 1"
-        return next(self._chunks(query, stream.id, value))
-
     def _find(self, job_id: str, host: str) -> Stream | None:
-        return next(iter(self._streams("job_id = ? AND host = ?", job_id, host)), None)
+        return next(iter(select_streams(self._database, "job_id = ? AND host = ?", job_id, host)), None)
 
-    def _streams(self, condition: str, *values: Any) -> list[Stream]:
-        return [Stream(*row) for row in self._database.execute(f"{_STREAM} WHERE {condition}", values)]
 
-    def _chunks(self, condition: str, *values: Any) -> Iterator[Chunk]:
-        return (Chunk(*row) for row in self._database.execute(f"{_CHUNK} WHERE {condition}", values))
+def _last_lines(data: bytes, max_bytes: int) -> bytes:
+    """Return the last whole lines that fit in `max_bytes`, or the end of the last line if that alone is too long."""
+    earliest = len(data) - max_bytes
+    # The search starts one byte early, since a newline there means that a line starts right at `earliest`.
+    line_start = data.index(b"\n", earliest - 1) + 1
+    return data[line_start:] if line_start < len(data) else data[earliest:]
+
+
+def _offset_for(stream: Stream, cursor: Cursor) -> int:
+    """Return the offset that stands for a cursor in a query of one stream, which compares no streams' ids.
+
+    It matters only for the chunks that have the cursor's own time. Those are ordered by their stream's id.
+    """
+    _, stream_id, start = cursor
+    if stream.id > stream_id:
+        return -1  # They all come after the cursor.
+    if stream.id < stream_id:
+        return stream.size_bytes  # They all come before it.
+    return start
 
 
 def _split_into_chunks(stream: Stream, at_ms: int, lines: bytes) -> tuple[list[tuple[int, ...]], int]:

@@ -24,7 +24,7 @@ class Launcher(Record, frozen=True, kw_only=True):
     variables: dict[str, str] = {}
     mounts: tuple[Mount, ...] = ()
     search_first: tuple[str, ...] = ()  # Folders for the front of the job's PATH.
-    fixes_ports: bool = False  # It uses fixed ports, so two such jobs would clash on one network.
+    uses_fixed_ports: bool = False  # It uses fixed ports, so two such jobs would clash on one network.
     notices: tuple[str, ...] = ()
 
 

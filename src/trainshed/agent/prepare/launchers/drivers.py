@@ -71,7 +71,7 @@ def runs_mpi_driver(workspace: Workspace) -> bool:
     return "mpi_driver.py" in _read(workspace.ml / "input" / "data" / "sm_drivers" / "sm_train.sh")
 
 
-def fixes_master_port(plan: HostPlan, script: Path) -> bool:
+def uses_fixed_master_port(plan: HostPlan, script: Path) -> bool:
     """Return whether the job's variables or its script choose MASTER_PORT, where PyTorch's processes meet.
 
     Otherwise the job takes the free port that we give it.
@@ -118,7 +118,7 @@ def _mpi(plan: HostPlan, workspace: Workspace, guest_copy: GuestCopy, argv: tupl
             Bind(environment_file, Path("/etc/environment"), writable=True),
         ),
         search_first=(str(guest_copy.ssh.parent),),
-        fixes_ports=True,
+        uses_fixed_ports=True,
     )
 
 
@@ -128,19 +128,19 @@ def _torchrun(plan: HostPlan, guest_copy: GuestCopy, argv: tuple[str, ...]) -> L
         argv=guest_command(guest_copy, "lead", "--", *argv),
         shown=argv,
         variables=host_group_of(plan, plan.hosts).variables(),
-        fixes_ports=True,
+        uses_fixed_ports=True,
     )
 
 
 def _plain(plan: HostPlan, data: Path, driver_text: str, argv: tuple[str, ...]) -> Launcher:
     """Return the launcher for any other driver, or for none. It runs the command as it is.
 
-    The driver or the user's script may still use a fixed port, and the launcher's `fixes_ports` says so.
+    The driver or the user's script may still use a fixed port, and the launcher's `uses_fixed_ports` says so.
     """
     # If the job names no script, this is a folder, which reads as "".
     users_script = data / "code" / _entry_script(data)
-    uses_fixed_port = bool(_FIXED_PORT.search(driver_text)) or fixes_master_port(plan, users_script)
-    return Launcher(argv=argv, shown=argv, fixes_ports=uses_fixed_port)
+    uses_fixed_port = bool(_FIXED_PORT.search(driver_text)) or uses_fixed_master_port(plan, users_script)
+    return Launcher(argv=argv, shown=argv, uses_fixed_ports=uses_fixed_port)
 
 
 def _entry_script(data: Path) -> str:

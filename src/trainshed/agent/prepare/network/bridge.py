@@ -15,11 +15,11 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from trainshed.agent.environments.entries import write_atomically
 from trainshed.agent.prepare.network.forks import in_fork
 from trainshed.guest import linux
 from trainshed.model.jobs.errors import AttemptFailed
 from trainshed.model.plans.plan import HostPlan
+from trainshed.system.files import write_atomically
 
 _MODULES_HINT = "The kernel needs its modules `bridge` and `veth`: load them with modprobe."
 _PATH_WITH_SBIN = f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin"

@@ -36,7 +36,8 @@ _STEPS = ("input_fn", "predict_fn", "output_fn")
 def import_script(settings: Settings, model_dir: str, *, is_required: bool) -> ModuleType | None:
     """Import the script that SAGEMAKER_PROGRAM names, or else inference.py.
 
-    `model_dir` is the folder of the model that is being loaded, and its code is looked for first.
+    `model_dir` is the folder of the model that is being loaded, and its code is looked for first. It differs
+    from `settings.model_dir`, which is /opt/ml/model, only on a multi-model endpoint.
     If there is no script, this returns None, or raises FileNotFoundError with `is_required`.
     """
     candidates = (

@@ -1,4 +1,7 @@
-"""Decides whether a job gets another attempt, and after what pause."""
+"""Decides whether a job gets another attempt, and after what pause.
+
+It does no I/O. `service/jobs/attempts/cause.py` reads a failed job's log, and looks there for the patterns to retry.
+"""
 
 from trainshed.model.jobs.ending import PLATFORM_FAULTS, EndingKind
 from trainshed.model.jobs.job import Job

@@ -45,7 +45,7 @@ class KeyRoutes:
         """Revoke a key, and return the jobs, tuning jobs and endpoints that it submitted and that live on."""
         name = call.request.query.get("name", "")
         self.store.keys.revoke(name)
-        await self.save_owners_key()  # Revoking the owner's key gives it a new secret.
+        await self.save_owners_key()  # It flushes the database. A revoked owner's key has a new secret.
         jobs = [
             job.name
             for job in self.ledger.unfinished.values()
