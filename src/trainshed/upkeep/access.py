@@ -23,7 +23,7 @@ def local_home() -> Home:
 def require_readable(home: Home) -> None:
     """Raise unless the home has a sound database that this machine may open."""
     if home.service_lock.exists() and is_running(home):
-        # The service must be on this machine, since SQLite's readers and its writer share memory.
+        # The service must be on this machine, since SQLite's readers and its writer share memory. This raises if not.
         refuse_another_machine(home)
     require_sound_database(home)
     if not home.credentials.exists() and not home.database.exists():

@@ -3,6 +3,8 @@
 The service calls `sharpen` when an attempt has failed. That tries the functions in `advisers/` in
 order, and takes the first advice that it gets. If the advice has no complete fix for the job's client (the
 tool that submitted it), the diagnosis keeps the general fix that the log gave.
+
+`in_our_own_words` makes the diagnosis of a job that trainshed itself refused or ended.
 """
 
 import shlex

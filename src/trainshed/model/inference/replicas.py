@@ -76,8 +76,9 @@ def with_servers(spec: JobSpec, model: Model) -> JobSpec:
 def _options_for(model: Model, submitter: Submitter) -> Options:
     """Return those of the model's options that apply to this submitter's job.
 
-    The model's creator gets them all. Somebody else with the same key gets all but the creator's interpreter.
-    Another key gets only `strict` (behave as AWS does), so it never sees the creator's environment variables.
+    The model's creator gets them all. Another submitter with the same key id, such as one of the creator's jobs, gets
+    all but the creator's interpreter. Another key gets only `strict` (behave as AWS does), so it never sees the
+    creator's environment variables.
     """
     options = model.options
     if submitter == model.submitter:

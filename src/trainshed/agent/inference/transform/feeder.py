@@ -52,7 +52,7 @@ class _Request(NamedTuple):
 
     source: InputObject
     batch: Batch | None  # None if the whole object is streamed, or if nothing is sent.
-    answer: Future[IO[bytes] | None] | None
+    answer: Future[IO[bytes] | None] | None  # The future gives None if there is nothing to write.
 
     @property
     def size_bytes(self) -> int:
@@ -270,7 +270,10 @@ class Feeder:
         return self._processor.request_body(batch) if self._processor else batch.body
 
     def _has_no_record(self, batch: Batch, body: bytes) -> bool:
-        """Return whether a batch is all blank lines. A record that InputFilter leaves blank still counts."""
+        """Return whether a batch of text has nothing to send: it is all blank lines, or its request's `body` is empty.
+
+        The blank lines are looked for before InputFilter is applied, since a record that it leaves blank still counts.
+        """
         is_text = self._settings.split is SplitType.LINE or self._processor is not None
         return is_text and (not body or batch.body.isspace())
 

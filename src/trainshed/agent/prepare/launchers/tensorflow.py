@@ -1,7 +1,8 @@
 """Builds the launchers for TensorFlow's distribution strategies.
 
 Each sets TF_CONFIG as AWS's images do. That variable tells TensorFlow the hosts' addresses, and this one's
-role. The first host is the master, and the others are workers.
+role. With parameter servers, the first host is the master and the others are workers. With the mirrored
+strategy, all are workers.
 """
 
 import json

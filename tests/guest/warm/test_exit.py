@@ -1,4 +1,4 @@
-"""A warm function's process skips Python's shutdown only where nobody could tell."""
+"""A warm function's process ends through Python's own shutdown, which finishes what the function left open."""
 
 import gzip
 
