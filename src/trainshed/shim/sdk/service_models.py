@@ -1,7 +1,8 @@
 """Makes botocore read its JSON models of AWS's services into plain dictionaries.
 
 botocore asks for OrderedDicts, though dictionaries keep their order too. Those take several times as long to
-make, and they set off full garbage collections, each of which walks all that the SDK has imported.
+make, and they set off full garbage collections, each of which walks all that the SDK has imported. Without this
+patch, a program's first `fit()` of an empty script takes about 15% longer.
 """
 
 from __future__ import annotations

@@ -17,7 +17,10 @@ _FASTEST_COMPRESSION = 1
 
 
 def patch_utilities(module: ModuleType) -> None:
-    """Cache botocore's table of endpoints, which is parsed for each upload, and make archives quickly."""
+    """Cache botocore's table of endpoints, which is parsed for each upload, and make archives quickly.
+
+    Without the cache, a program's first `fit()` of an empty script takes about 25% longer.
+    """
     vars(module)["_botocore_resolver"] = functools.lru_cache(maxsize=1)(module._botocore_resolver)
     vars(module)["tarfile"] = _QuickTarfile()
 
