@@ -1,4 +1,4 @@
-"""Hides the lines with which SDK v3's ModelTrainer opens a job's log. Most of them only list variables.
+"""Hides the lines with which the SDKs' ModelTrainer opens a job's log. Most of them only list variables.
 
 The lines are held back from the first one on. If the set-up reaches its end, one line of ours takes their place.
 If the job fails among them, they are shown after all. `trainer.train()` and `trainshed rerun` both use this.
@@ -10,7 +10,10 @@ import re
 
 MAX_HELD_LINES = 2000
 _SET_UP_OPENS = "Starting training script"
-_SET_UP_ENDS = re.compile(r"\++ set \+x$")  # The shell's trace of its own `set +x`, such as `++ set +x`.
+_SET_UP_ENDS = re.compile(
+    r"\++ set \+x$"  # With SDK v3, the shell's trace of its own `set +x`, such as `++ set +x`.
+    r"|Running .* [Dd]river$"  # SDK v2 has no trace, and says `Running Basic Script driver` before the script starts.
+)
 _REMARK = "[trainshed] "  # Starts a line that trainshed has put into the log.
 
 
