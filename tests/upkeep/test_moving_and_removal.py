@@ -76,3 +76,12 @@ def test_purge_spares_what_is_not_trainsheds(home, tmp_path):
 
     assert [path.name for path in home.iterdir()] == ["thesis.tex"]
     assert (tmp_path / "project" / "logs").exists()
+
+
+def test_damaged_flags_stop_a_purge_and_are_named(home):
+    (home / "serving.json").write_text("")
+
+    assert "serving.json" in trainshed(home, "purge", "--yes", code=2).stderr
+
+    assert (home / "state.db").exists()
+    (home / "serving.json").unlink()

@@ -61,9 +61,11 @@ def prepare_model(
     warm: bool = False,
 ) -> ModelPlan:
     """Return the model that the values of `model_flags` describe, and say what was worked out."""
-    # A remote service looks for an absolute path on its own machine.
+    # An absolute path that is not on this machine may be on that of a remote service.
     is_remote_service = connection.home is None
-    is_remote_path = is_remote_service and python is not None and os.path.isabs(python)
+    is_remote_path = (
+        is_remote_service and python is not None and os.path.isabs(python) and not os.path.exists(python)
+    )
     choices = ModelChoices(
         handler=handler,
         source_dir=source_dir,

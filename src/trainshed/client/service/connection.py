@@ -207,6 +207,10 @@ def uses_ray(home: Home) -> bool:
         return "ray" in json.loads(home.serving.read_bytes())
     except FileNotFoundError:
         return False
+    except ValueError as error:
+        raise TrainshedError(
+            f"Cannot read {home.serving}: {error}.", "Remove it, and run `trainshed serve` with its flags."
+        ) from None
 
 
 def _object_path(location: S3Location) -> str:

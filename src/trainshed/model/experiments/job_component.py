@@ -8,6 +8,7 @@ from trainshed.model.experiments.search import as_number
 from trainshed.model.jobs.job import Job, new_job_id
 from trainshed.model.jobs.results import model_part
 from trainshed.model.jobs.spec import JobSpec
+from trainshed.model.resources import Submitter
 
 
 def component_name(job: Job) -> str:
@@ -25,7 +26,9 @@ def new_job_component(job: Job, name: str, display_name: str | None, run_name: s
         name=name,
         display_name=display_name or name,
         region=job.spec.region,
-        created_by=job.spec.submitter,
+        created_by=Submitter(
+            job.spec.submitted_by, job.spec.running_key_id
+        ),  # So the job's key may log to it.
         created_at=job.created_at,
         modified_at=job.created_at,
         source_arn=job.spec.arn,

@@ -9,9 +9,10 @@ from trainshed.model.inference.endpoints.records import Endpoint
 from trainshed.model.jobs.events import Phase
 from trainshed.protocol.sagemaker.endpoints.describe import describe_endpoint
 from trainshed.service.controllers.endpoints.actions import Endpoints
+from trainshed.service.jobs.actions import Jobs
 from trainshed.service.jobs.ledger import Ledger
 from trainshed.wire.api.long_poll import wait_for_news
-from trainshed.wire.api.parameters import Answer, read_query
+from trainshed.wire.api.parameters import Answer, Seconds, read_query
 from trainshed.wire.http.call import Call
 
 # How often to poll. A replica's new notice does not change the endpoint's record, so it wakes nobody.
@@ -21,7 +22,7 @@ _QUIET_QUEUEING_S = 1  # A replica that is queued for longer gets a notice of wh
 
 class _WaitQuery(Struct):
     name: str
-    wait_s: float = 0
+    wait_s: Seconds = 0
     seen: int | None = None  # How many notices the client has. The wait ends when the count differs.
 
 
@@ -30,6 +31,7 @@ class EndpointWaitRoutes:
     """Waits for an endpoint, and says meanwhile what its replicas are doing."""
 
     ledger: Ledger
+    jobs: Jobs
     endpoints: Endpoints
 
     async def describe(self, call: Call) -> Answer:
@@ -60,7 +62,7 @@ class EndpointWaitRoutes:
         notices = list(deployment.notices)
         for replica in self.endpoints.replicas(endpoint.name):
             if replica.generation == deployment.generation and replica.job_id in self.ledger.unfinished:
-                job = self.ledger.get(replica.job_id)
+                job = self.jobs.by_id(replica.job_id)  # Unlike the ledger, it has the latest reason to wait.
                 notices += job.notices
                 if job.phase is Phase.PENDING and time.time() - job.created_at > _QUIET_QUEUEING_S:
                     notices.append(job.transitions[-1].message)

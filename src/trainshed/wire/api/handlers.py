@@ -75,7 +75,7 @@ class Handlers:
         package_summaries = PackageSummaries(store, jobs, registry, endpoints)
         self.tunings = TuningRoutes(store, ledger, jobs, tunings, operations)
         self.endpoints = EndpointRoutes(config, endpoints, endpoint_summaries)
-        self.endpoint_wait = EndpointWaitRoutes(ledger, endpoints)
+        self.endpoint_wait = EndpointWaitRoutes(ledger, jobs, endpoints)
         self.registry = RegistryRoutes(store, registry, endpoints, package_summaries)
         self.pipelines = PipelineRoutes(store, ledger, tunings, service.pipelines, service.executions)
         self.experiments = ExperimentRoutes(store, service.experiments, jobs)

@@ -21,6 +21,12 @@ def test_a_job_is_found_by_its_name_its_kind_its_arn_and_its_id(shed):
     assert "The job succeeded" in shed.cli("why", f"training/{name}").stdout
 
 
+@pytest.mark.parametrize("route", ["endpoint", "tuning"])
+def test_a_wait_that_could_never_run_out_is_refused(shed, route):
+    with pytest.raises(ServiceError, match="wait_s"):
+        shed.connection.call_api("GET", f"/_trainshed/{route}", {"name": "any", "wait_s": "nan"})
+
+
 def test_a_handle_does_not_pass_to_the_next_job_of_its_name(shed):
     name = shed.run("pass")
     first, _ = find_job(shed.connection, name)
