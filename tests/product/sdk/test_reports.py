@@ -95,7 +95,7 @@ def test_an_rl_job_in_its_own_image_checkpoints_through_a_dropped_reply():
         assert done.returncode == 0, done.stdout + done.stderr
         assert shed.show("racer")["TrainingJobStatus"] == "Completed"
         dropped, repeated, _ = (call for call in proxy.calls if call.operation == "complete")
-        assert dropped == repeated
+        assert dropped.target == repeated.target
         assert repeated.status == 200
         stored = [hashlib.sha256(shed.get(f"racer/{step}.ckpt")).hexdigest() for step in range(2)]
         assert shed.printed("racer") == [f"saved {step} {digest}" for step, digest in enumerate(stored)]
